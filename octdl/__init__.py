@@ -1,0 +1,34 @@
+"""Train and evaluate tissue classifiers for optical coherence tomography."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from octdl.errors import InputError
+    from octdl.imaging.surface import find_surface
+    from octdl.io.readers import read
+    from octdl.io.volume import Volume
+    from octdl.study.driver import train
+    from octdl.study.results import Study
+
+__all__ = ["InputError", "Study", "Volume", "find_surface", "read", "train"]
+
+# Imported on first use, which keeps `import octdl` and `octdl --help` quick.
+_HOMES = {
+    "InputError": "octdl.errors",
+    "Study": "octdl.study.results",
+    "Volume": "octdl.io.volume",
+    "find_surface": "octdl.imaging.surface",
+    "read": "octdl.io.readers",
+    "train": "octdl.study.driver",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'octdl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,29 @@
+"""The one error that users are meant to see, and the parts its messages are made of."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+_MOST_LISTED = 20
+
+
+class InputError(Exception):
+    """A mistake in the files or settings. The message names the cause and what to do."""
+
+
+def listing(items: Sequence[str]) -> str:
+    """The items on indented lines, to follow a colon."""
+    shown = list(items[:_MOST_LISTED])
+    if len(items) > len(shown):
+        shown.append(f"and {len(items) - len(shown)} more")
+    return "".join(f"\n  {item}" for item in shown)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, or nothing if none is close."""
+    closest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {closest[0]}?" if closest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's exception."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".:")

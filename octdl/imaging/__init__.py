@@ -1,0 +1,1 @@
+"""Image processing and the phantom. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""File formats, read into a Volume."""

@@ -1,0 +1,78 @@
+"""Messages and progress, on standard error."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+Report = Callable[[float, str], None]
+"""Takes the share of the work that is done, and what is being done now."""
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_LOG_INTERVAL_S = 20
+_MOST_THREADS = 16  # each may hold a whole volume
+
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
+def say(message: str) -> None:
+    _console.print(message, soft_wrap=True)
+
+
+@contextmanager
+def progress() -> Iterator[Report]:
+    """Show progress and time left: as a bar on a terminal, and as occasional lines in a log."""
+    started = logged = time.monotonic()
+    live = _console.is_terminal or _console.is_jupyter
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[left]}"),
+        console=_console,
+        transient=True,
+        disable=not live,
+        refresh_per_second=2,
+    )
+    task = bar.add_task("", total=1, left="")
+
+    def report(done: float, doing: str) -> None:
+        nonlocal logged
+        now = time.monotonic()
+        left = ""
+        if done > 0:
+            left = f"{timedelta(seconds=round((now - started) * (1 - done) / done))} left"
+        bar.update(task, completed=done, description=doing, left=left)
+        if not live and now - logged >= _LOG_INTERVAL_S:
+            logged = now
+            say(f"{doing}  {done:.0%}  {left}")
+
+    with bar:
+        yield report
+
+
+def in_parallel(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], doing: str
+) -> list[_Result]:
+    """Map `work` over `items` on all cores, showing progress.
+
+    Threads suffice: decoders, hashing and SciPy's filters release the interpreter lock.
+    """
+    results = []
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        with progress() as report:
+            for result in pool.map(work, items):
+                results.append(result)
+                report(len(results) / len(items), doing)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
