@@ -1,0 +1,1 @@
+"""From a label table to batches: the store, splits, samplers and the DataModule."""

@@ -1,0 +1,94 @@
+"""The training and validation sides of one fold. Test scans never enter it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from torch.utils.data import DataLoader
+
+from octdl.data.crops import SCAN, CropDataset, Crops, Preprocessing
+from octdl.data.samplers import TrainingSampler, in_batches
+from octdl.data.scans import LabelledScans
+from octdl.errors import InputError
+from octdl.imaging.intensity import IntensityMap
+
+
+class FoldDataModule(LightningDataModule):
+    """Feeds every method.
+
+    A method that works on whole B-scans reads `train`, `val` and `intensity`. A network first
+    calls `serve_crops`; its batches are then images `[box, 1, rows, columns]` and class numbers.
+    """
+
+    def __init__(
+        self,
+        train: LabelledScans,
+        val: LabelledScans,
+        classes: Sequence[str],
+        *,
+        seed: int,
+        workers: int = 0,
+    ) -> None:
+        super().__init__()
+        self.train, self.val, self.classes = train, val, classes
+        self.seed, self._workers = seed, workers
+        self.intensity = IntensityMap.fit((s.dtype, s.low, s.high) for s in train.scans)
+
+    def serve_crops(
+        self, preprocessing: Preprocessing, *, batch_size: int, oversample: bool, flip: bool
+    ) -> None:
+        self._input_size, self._batch_size = preprocessing.input_size, batch_size
+        # One dataset for both sides: a box's scan number then also finds its label.
+        self._crops = CropDataset([*self.train.scans, *self.val.scans], preprocessing)
+        labels = np.concatenate([self.train.labels, self.val.labels])
+        self._labels = torch.from_numpy(labels)
+        for_training = self._crops.boxes[:, SCAN] < len(self.train.scans)
+        self._train_boxes = self._crops.boxes[for_training]
+        self._val_boxes = self._crops.boxes[~for_training]
+        self.train_counts = np.bincount(
+            labels[self._train_boxes[:, SCAN]], minlength=len(self.classes)
+        )
+        if not self.train_counts.all() or not len(self._val_boxes):
+            empty = self.classes[self.train_counts.argmin()]
+            side = "validation" if self.train_counts.all() else f"training class {empty}"
+            raise InputError(
+                f"No ROI is left for {side}: its scans are blank, or too small for method.roi."
+            )
+        self._sampler = TrainingSampler(
+            self._crops,
+            self._train_boxes,
+            labels,
+            batch_size=batch_size,
+            oversample=oversample,
+            flip=flip,
+            seed=self.seed,
+        )
+
+    def train_dataloader(self) -> DataLoader[Crops]:
+        return self._loader(self._sampler)
+
+    def val_dataloader(self) -> DataLoader[Crops]:
+        return self._loader(in_batches(self._val_boxes, self._batch_size))
+
+    def plain_training_images(self) -> Iterable[torch.Tensor]:
+        """Every training ROI once, without augmentation."""
+        for boxes in in_batches(self._train_boxes, self._batch_size):
+            yield self._crops[boxes].images(self._input_size)
+
+    def on_after_batch_transfer(
+        self, batch: Crops, dataloader_idx: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        self._labels = self._labels.to(batch.scan.device)
+        return batch.images(self._input_size), self._labels[batch.scan]
+
+    def _loader(self, batches: Iterable[np.ndarray]) -> DataLoader[Crops]:
+        return DataLoader(
+            self._crops,
+            batch_size=None,
+            sampler=batches,
+            num_workers=self._workers,
+            persistent_workers=self._workers > 0,
+            multiprocessing_context="spawn" if self._workers else None,
+            generator=torch.Generator(),  # or starting an epoch would disturb dropout's stream
+        )

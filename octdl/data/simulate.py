@@ -1,0 +1,65 @@
+"""Writing a phantom data set: one TIFF stack per site, and a label table."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import tifffile
+
+from octdl.errors import InputError
+from octdl.files import write_csv
+from octdl.imaging import phantom
+from octdl.progress import in_parallel
+
+# Patients take these in turn, so a third of them have both classes.
+_SITES = (("normal",), ("tumour",), ("normal", "tumour"))
+_MOST_VOXELS = 2**26  # per volume; simulating one takes some 70 bytes a voxel
+_LEAST_SIDE_PX = 16
+
+
+def simulate(
+    folder: Path, *, patients: int, frames: int, depth_px: int, width_px: int, seed: int
+) -> Path:
+    """Write `folder/scans` and `folder/labels.csv`, and return the latter."""
+    if min(patients, frames) < 1 or min(depth_px, width_px) < _LEAST_SIDE_PX or seed < 0:
+        raise InputError(
+            f"--patients and --frames must be at least 1, --depth and --width at least "
+            f"{_LEAST_SIDE_PX}, and --seed at least 0."
+        )
+    if frames * depth_px * width_px > _MOST_VOXELS:
+        raise InputError(f"--frames × --depth × --width may be at most {_MOST_VOXELS:,}.")
+    table, scans = folder / "labels.csv", folder / "scans"
+    for existing in (table, scans):
+        if existing.exists():
+            raise InputError(f"{existing} already exists. Simulate into another folder.")
+
+    def write_patient(number: int) -> list[tuple[str, str, str]]:
+        rng = np.random.default_rng([seed, number])
+        patient, name = phantom.Patient.draw(rng), f"P{number + 1:03}"
+        rows = []
+        for label in _SITES[number % len(_SITES)]:
+            disorder = phantom.draw_disorder(label == "tumour", rng)
+            pixels, _ = phantom.simulate_volume(
+                patient, disorder, (frames, depth_px, width_px), rng
+            )
+            file_name = f"{name}_{label}.tif"
+            tifffile.imwrite(
+                draft / file_name,
+                pixels,
+                imagej=True,
+                resolution=(1 / phantom.LATERAL_UM, 1 / phantom.AXIAL_UM),
+                metadata={"axes": "ZYX", "unit": "um", "spacing": phantom.FRAME_SPACING_UM},
+            )
+            rows.append((f"{scans.name}/{file_name}", label, name))
+        return rows
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder) as temporary:
+        draft = Path(temporary, scans.name)
+        draft.mkdir()
+        written = in_parallel(write_patient, range(patients), "Simulating")
+        draft.rename(scans)
+    rows = [row for patient_rows in written for row in patient_rows]
+    write_csv(table, pd.DataFrame(rows, columns=["path", "label", "patient"]))
+    return table

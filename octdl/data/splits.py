@@ -1,0 +1,157 @@
+"""Stratified splits that keep each group of scans on one side."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import PositiveInt
+
+from octdl.data.table import ROLES
+from octdl.errors import InputError, listing
+from octdl.settings import Fraction, Settings
+
+_MOST_FOLDS = 1000
+
+
+class SplitSettings(Settings):
+    by: Literal["patient", "area", "volume", "bscan"]
+    scheme: Literal["kfold", "holdout", "leave_one_out"] | None
+    folds: PositiveInt
+    test_fraction: Fraction
+    val_fraction: Fraction
+
+    def scheme_for(self, scans: pd.DataFrame) -> str:
+        return self.scheme or ("fixed" if (scans["split"] != "").any() else "kfold")
+
+
+def groups_of(scans: pd.DataFrame, by: str) -> pd.Series:
+    """The name of each row's group. Areas and volumes are named within their patient."""
+    if by == "patient":
+        return scans["patient"]
+    part = scans["path"] + "#" + scans["frame"].astype(str) if by == "bscan" else scans[by]
+    return scans["patient"] + "/" + part
+
+
+def make_splits(scans: pd.DataFrame, settings: SplitSettings, seed: int) -> pd.DataFrame:
+    """Return the checked table `fold, group, patient, role`.
+
+    Only the groups and their classes matter, not how many scans they have or in what order.
+    """
+    groups = groups_of(scans, settings.by)
+    presence = scans.groupby([groups.rename("group"), "label"]).size().unstack(fill_value=0) > 0
+    has_class = presence.to_numpy()
+    patients = scans["patient"].groupby(groups).first()[presence.index].to_numpy()
+    rng = np.random.default_rng(seed)
+
+    if settings.scheme_for(scans) == "fixed":
+        folds = [_given_roles(scans, groups, settings.by)[presence.index].to_numpy(dtype=object)]
+    else:
+        _check_counts(presence, settings)
+        tests = _test_sides(has_class, settings, rng)
+        folds = [np.where(test, "test", "train").astype(object) for test in tests]
+    for roles in folds:
+        if "val" not in roles:
+            training = np.flatnonzero(roles == "train")
+            roles[training[_set_aside(has_class[training], settings.val_fraction, rng)]] = "val"
+
+    splits = pd.concat(
+        pd.DataFrame({"fold": fold, "group": presence.index, "patient": patients, "role": roles})
+        for fold, roles in enumerate(folds)
+    ).reset_index(drop=True)
+    check_splits(splits, scans, settings.by)
+    return splits
+
+
+def check_splits(splits: pd.DataFrame, scans: pd.DataFrame, by: str) -> None:
+    """Refuse a fold with a group on two sides, an empty side or a class missing from training."""
+    members = pd.DataFrame({"group": groups_of(scans, by), "label": scans["label"]})
+    members = members.drop_duplicates()
+    too_few = f"There are too few {by}s ({members['group'].nunique()}) for this split"
+    for fold, split in splits.groupby("fold"):
+        shared = split["group"][split["group"].duplicated()]
+        if len(shared):
+            raise InputError(f"Fold {fold} has the {by} {shared.iloc[0]} on two sides.")
+        for role in ROLES:
+            if role not in set(split["role"]):
+                raise InputError(f"{too_few}: fold {fold} has none for {role}.")
+        training = members["group"].isin(split["group"][split["role"] == "train"])
+        if missing := sorted(set(members["label"]) - set(members["label"][training])):
+            raise InputError(f"{too_few}: fold {fold} has none of class {missing[0]} to train on.")
+
+
+def _check_counts(presence: pd.DataFrame, settings: SplitSettings) -> None:
+    by, count = settings.by, len(presence)
+    if settings.scheme in (None, "kfold"):
+        if settings.folds < 2:
+            raise InputError("k-fold needs split.folds of 2 or more; or use split.scheme=holdout.")
+        if count < settings.folds:
+            raise InputError(
+                f"There are too few {by}s: {count} cannot fill {settings.folds} folds. "
+                f"Add {by}s or lower split.folds."
+            )
+    folds = count if settings.scheme == "leave_one_out" else settings.folds
+    if folds > _MOST_FOLDS:
+        raise InputError(f"This split has {folds} folds; the limit is {_MOST_FOLDS}. Use k-fold.")
+    if lonely := [str(name) for name, members in presence.sum().items() if members < 2]:
+        raise InputError(
+            f"There are too few {by}s: these classes have only 1, so they cannot be both trained "
+            f"on and tested. Exclude them, or merge them with data.classes:{listing(lonely)}"
+        )
+
+
+def _given_roles(scans: pd.DataFrame, groups: pd.Series, by: str) -> pd.Series:
+    roles = scans["split"].groupby(groups)
+    shared = [f"{group}: {', '.join(r)}" for group, r in roles.unique().items() if len(r) > 1]
+    if shared:
+        raise InputError(
+            f"The split column puts these {by}s on more than one side. Correct it, or let octdl "
+            f"split with split.scheme=kfold:{listing(shared)}"
+        )
+    return roles.first()
+
+
+def _test_sides(
+    has_class: np.ndarray, settings: SplitSettings, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    if settings.scheme == "holdout":
+        return (_set_aside(has_class, settings.test_fraction, rng) for _ in range(settings.folds))
+    if settings.scheme == "leave_one_out":
+        fold_of = np.arange(len(has_class))
+    else:
+        fold_of = _deal(has_class, settings.folds, rng)
+    return (fold_of == fold for fold in np.unique(fold_of))
+
+
+def _deal(has_class: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Deal the groups, rarest class first, each to the fold that has least of that class.
+
+    A group may hold several classes, which scikit-learn's splitters cannot balance by group.
+    """
+    totals = has_class.sum(axis=0)
+    rarest = np.where(has_class, totals, np.inf).argmin(axis=1)
+    order = np.lexsort((rng.random(len(has_class)), -has_class.sum(axis=1), totals[rarest]))
+    counts, sizes = np.zeros((folds, len(totals)), int), np.zeros(folds, int)
+    fold_of = np.empty(len(has_class), int)
+    for group in order:
+        fold = np.lexsort((sizes, counts @ has_class[group], counts[:, rarest[group]]))[0]
+        fold_of[group] = fold
+        counts[fold] += has_class[group]
+        sizes[fold] += 1
+    return fold_of
+
+
+def _set_aside(has_class: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
+    """Pick about `fraction` of each class's groups: at least one, but never a class's last."""
+    totals = has_class.sum(axis=0)
+    left = totals.copy()
+    picked = np.zeros(len(has_class), bool)
+    for label in np.argsort(totals, kind="stable"):
+        wanted = max(round(fraction * totals[label]), 1)
+        for group in rng.permutation(np.flatnonzero(has_class[:, label] & ~picked)):
+            if totals[label] - left[label] >= wanted:
+                break
+            if (left[has_class[group]] > 1).all():
+                picked[group] = True
+                left -= has_class[group]
+    return picked

@@ -1,0 +1,190 @@
+"""The label table: which scans there are, whose they are and what they show."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import pandas as pd
+
+from octdl.data.sheet import identity, read_sheet
+from octdl.errors import InputError, listing, suggestion
+from octdl.io.readers import files_of
+
+REQUIRED = ("path", "label", "patient")
+BOUNDS = ("first_frame", "last_frame", "first_column", "last_column")
+COLUMNS = (*REQUIRED, "area", "volume", "split", *BOUNDS)
+ROLES = ("train", "val", "test")
+TO_THE_END = 10**9  # stands for a blank last frame or column
+
+_ALL_COLUMNS = (*COLUMNS, "exclude")
+_HEALTHY_NAMES = {"normal", "benign", "healthy"}
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    """The usable rows, in an order and spelling that do not depend on how the file is sorted."""
+
+    rows: pd.DataFrame
+    """`COLUMNS`, with `row`, the number in the file, and `file`, where the scan is."""
+    left_out: dict[str, int]
+    """The number of other rows, by reason."""
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(self.rows["label"].unique())
+
+
+def read_label_table(
+    data: Path, *, columns: Mapping[str, str], classes: Mapping[str, Sequence[str]]
+) -> LabelTable:
+    """Read a table, or a folder's `labels.csv`. All bad rows are refused in one message."""
+    file = data / "labels.csv" if data.is_dir() else data
+    if not file.is_file():
+        raise InputError(f"{file} does not exist. DATA is a label table or a folder with one.")
+    rows = _read_rows(file, columns)
+    excluded = ~rows["exclude"].map(identity).isin(["", "0", "false", "no"])
+    pending = (rows["label"] == "") & ~excluded
+    left_out = {"excluded": int(excluded.sum()), "without a label": int(pending.sum())}
+    rows = rows[~excluded & ~pending].drop(columns="exclude")
+    if rows.empty:
+        raise InputError(f"{file} has no row with a label that is not excluded.")
+
+    rows["path"] = rows["path"].str.replace("\\", "/")
+    rows["file"] = [str((file.parent / path).resolve()) for path in rows["path"]]
+    rows["split"] = rows["split"].map(identity).replace({"validation": "val", "training": "train"})
+    _refuse(file, list(_bad_cells(rows)))
+    for name in BOUNDS:
+        blank = TO_THE_END if name.startswith("last") else 0
+        rows[name] = [int(float(cell)) if cell else blank for cell in rows[name]]
+    _refuse(file, list(_bad_parts(rows)))
+
+    for name in ("label", "patient", "area", "volume"):
+        rows[name] = _one_spelling(rows[name])
+    rows["area"] = rows["area"].where(rows["area"] != "", rows["label"])
+    rows["volume"] = rows["volume"].where(rows["volume"] != "", rows["path"])
+    rows["label"] = _merged(rows["label"], classes)
+    if rows["label"].nunique() < 2:
+        raise InputError(f"{file} has only the class {rows['label'].iloc[0]}; two are needed.")
+    rows = rows.sort_values(["patient", "path", *BOUNDS], ignore_index=True)
+    return LabelTable(rows, {reason: count for reason, count in left_out.items() if count})
+
+
+def positive_class(classes: Sequence[str], wanted: str | None) -> str:
+    """The disease class: the one wanted, else the last not named normal, benign or healthy."""
+    if wanted is None:
+        return ([name for name in classes if identity(name) not in _HEALTHY_NAMES] or classes)[-1]
+    for name in classes:
+        if identity(name) == identity(wanted):
+            return name
+    raise InputError(f"data.positive={wanted} is not one of the classes: {', '.join(classes)}.")
+
+
+def _read_rows(file: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
+    for name in renamed:
+        if name not in _ALL_COLUMNS:
+            raise InputError(
+                f"data.columns.{name} is no column of octdl's: {', '.join(_ALL_COLUMNS)}."
+            )
+    titles = {name: renamed.get(name, name) for name in _ALL_COLUMNS}
+    header, body = read_sheet(file, titles.values())
+    found = [identity(title) for title in header]
+    _refuse(
+        file,
+        [
+            (number, f"it has more cells than the header's {len(header)}; quote text with commas")
+            for number, cells in body.items()
+            if any(cells[len(header) :])
+        ],
+    )
+    rows = pd.DataFrame({"row": list(body)})
+    for name, title in titles.items():
+        if found.count(identity(title)) > 1:
+            raise InputError(f"{file} has two columns named {title}. Keep one.")
+        if identity(title) in found:
+            at = found.index(identity(title))
+            rows[name] = [cells[at] if at < len(cells) else "" for cells in body.values()]
+        elif name in REQUIRED or name in renamed:
+            raise InputError(
+                f"{file} has no column '{title}'; it has: {', '.join(header)}. "
+                f"Add it, or name yours with data.columns.{name}=NAME."
+            )
+        else:
+            rows[name] = ""
+    return rows
+
+
+def _refuse(file: Path, problems: list[tuple[int, str]]) -> None:
+    if problems:
+        lines = [f"row {number}: {problem}" for number, problem in sorted(problems)]
+        raise InputError(
+            f"Correct these rows of {file}, or give a reason under exclude:{listing(lines)}"
+        )
+
+
+def _bad_cells(rows: pd.DataFrame) -> Iterator[tuple[int, str]]:
+    has_split = (rows["split"] != "").any()
+    for row in rows.to_dict("records"):
+        for name in ("path", "patient"):
+            if not row[name]:
+                yield row["row"], f"{name} is blank"
+        if row["path"]:
+            try:
+                files_of(Path(row["file"]))
+            except InputError as error:
+                yield row["row"], str(error)
+        if has_split and row["split"] not in ROLES:
+            yield row["row"], f"split is '{row['split']}', not train, val or test"
+        for name in BOUNDS:
+            if not re.fullmatch(r"(\d{1,9}(\.0{1,2})?)?", row[name]):
+                yield row["row"], f"{name} is '{row[name]}', not a whole number from 0"
+
+
+def _bad_parts(rows: pd.DataFrame) -> Iterator[tuple[int, str]]:
+    """Empty parts, and pixels listed twice, which could be both trained on and tested."""
+    axes = (("first_frame", "last_frame"), ("first_column", "last_column"))
+    parts_by_file = defaultdict(list)
+    for row in rows.to_dict("records"):
+        parts_by_file[row["file"]].append(row)
+        for first, last in axes:
+            if row[first] > row[last]:
+                yield row["row"], f"{first} is past {last}"
+    for file, parts in parts_by_file.items():
+        if (folder := str(Path(file).parent)) in parts_by_file:
+            other = parts_by_file[folder][0]["row"]
+            yield (
+                parts[0]["row"],
+                f"{parts[0]['path']} is also a frame of the folder in row {other}",
+            )
+        for a, b in combinations(parts, 2):
+            if all(a[first] <= b[last] and b[first] <= a[last] for first, last in axes):
+                yield b["row"], f"{b['path']} is also in row {a['row']}"
+                break
+
+
+def _one_spelling(names: pd.Series) -> pd.Series:
+    """Replace each name by the commonest of its spellings."""
+    counts = Counter(names)
+    chosen: dict[str, str] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        chosen.setdefault(identity(name), name)
+    return names.map({name: chosen[identity(name)] for name in counts})
+
+
+def _merged(labels: pd.Series, classes: Mapping[str, Sequence[str]]) -> pd.Series:
+    """Apply `data.classes`. A label that it does not mention stays a class of its own."""
+    known = {identity(label): label for label in labels.unique()}
+    class_of: dict[str, str] = {}
+    for name, members in classes.items():
+        for member in members:
+            if identity(member) not in known:
+                raise InputError(
+                    f"data.classes names the label {member}, which no row has."
+                    + suggestion(member, known.values())
+                )
+            if class_of.setdefault(identity(member), name) != name:
+                raise InputError(f"data.classes puts the label {member} in two classes.")
+    class_of = {identity(name): name for name in classes} | class_of
+    return labels.map({label: class_of.get(key, label) for key, label in known.items()})

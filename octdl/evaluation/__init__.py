@@ -1,0 +1,1 @@
+"""Aggregation, thresholds and metrics. They read scores and know no method."""

@@ -1,0 +1,30 @@
+"""The levels at which scores are judged, and averaging up to them."""
+
+import numpy as np
+import pandas as pd
+
+LEVELS = ("bscan", "volume", "area", "patient")
+
+
+def units_by_level(scans: pd.DataFrame) -> dict[str, np.ndarray]:
+    """For each level, the unit that each B-scan belongs to, named by the unit's first row."""
+    rows = scans.assign(row=np.arange(len(scans)))
+    keys = {"volume": ["patient", "volume"], "area": ["patient", "area"], "patient": ["patient"]}
+    return {"bscan": rows["row"].to_numpy()} | {
+        level: rows.groupby(key)["row"].transform("first").to_numpy() for level, key in keys.items()
+    }
+
+
+def has_one_label(units: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the B-scans of every unit agree on the label. Only then is a level reported."""
+    return bool((labels == labels[units]).all())
+
+
+def mean_by_unit(scores: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The mean of each unit's rows, in order of unit. Unscored (NaN) rows are skipped."""
+    return pd.DataFrame(scores).groupby(units).mean().to_numpy()
+
+
+def patient_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1 for each patient and class, so that more frames count no more."""
+    return 1 / pd.Series(labels).groupby([patients, labels]).transform("size").to_numpy()
