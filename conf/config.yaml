@@ -1,0 +1,21 @@
+defaults:
+  - _self_
+  - split: default
+  - trainer: default
+  - method: resnet
+  - experiment: null
+
+name: null  # the method's name in the study; null derives it from the settings
+seed: 0     # fixes the split for every method, and each fit's randomness
+fold: null  # counted from 0; null runs all folds
+
+data:
+  positive: null  # the disease class; null picks the one not named normal, benign or healthy
+  classes: {}     # class: [labels merged into it]
+  columns: {}     # octdl's column name: yours
+  frame_step: 1   # use every nth frame of a stack
+  workers: 0      # loader processes; results do not depend on them
+  surface:
+    smooth_px: 21       # columns averaged before thresholding; 1 is the paper's rule
+    min_object_px: 500  # smaller bright objects are speckle
+    median_px: 69       # columns in the median filter on the surface

@@ -1,0 +1,11 @@
+# @package _global_
+# One split by area in the proportions 48/11/19. A patient can be on both sides.
+defaults:
+  - override /method: resnet
+
+split:
+  by: area
+  scheme: holdout
+  folds: 1
+  test_fraction: 0.244
+  val_fraction: 0.186

@@ -1,0 +1,26 @@
+# @package _global_
+# Luo et al. (2022), doi:10.1002/jbio.202100349
+method:
+  _target_: octdl.methods.resnet.ResNet
+  separable: false
+  dropout: 0.5
+  input_size: [256, 128]  # rows, columns
+  roi:
+    count: 8
+    depth_px: 512
+    top_row: null        # null is 0, or lower where the tissue lies deep in the frame
+    min_brightness: 0.7  # strips at or below this share of the frame's mean are dropped
+  flip: false
+  balance: weights  # oversample, weights or none
+  tta_draws: 0
+  batch_size: 32
+  learning_rate: 5.0e-5
+  l2: 1.0e-5    # times the sum of squared kernel weights, added to the loss
+  patience: 20  # epochs without a lower validation loss before training stops
+  plateau:
+    epochs: 5    # after this many without a lower validation loss,
+    factor: 0.2  # the learning rate is multiplied by this
+    min_learning_rate: 1.0e-8
+
+trainer:
+  max_epochs: 200

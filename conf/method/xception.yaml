@@ -1,0 +1,24 @@
+# @package _global_
+# Saratxaga et al. (2021), doi:10.3390/app11073119
+method:
+  _target_: octdl.methods.xception.Xception
+  backbone: legacy_xception  # any timm name
+  pretrained: true
+  weights: null     # a local file to start from instead of a download
+  input_size: null  # square side; null is 299, or the one size that a backbone accepts
+  roi:
+    depth_px: 224
+    width_px: 512
+    max_width_px: null  # set it to draw widths between width_px and this
+    flatten: false
+  flip: true
+  balance: oversample  # oversample, weights or none
+  tta_draws: 10
+  batch_size: 24
+  learning_rate: 1.0e-4
+  l2: 0.0
+  patience: 20  # epochs without a lower validation loss before training stops
+  plateau: null
+
+trainer:
+  max_epochs: 100

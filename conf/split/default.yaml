@@ -1,0 +1,5 @@
+by: patient         # or area, volume, bscan, which let a patient onto both sides
+scheme: null        # kfold, holdout or leave_one_out; null is kfold, or the table's split column
+folds: 5            # folds of kfold; repeats of holdout
+test_fraction: 0.2  # of all groups, for holdout
+val_fraction: 0.15  # of the groups on the training side

@@ -1,0 +1,149 @@
+"""The `octdl` command. Each subcommand imports what it needs, so that help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from octdl.errors import InputError
+
+if TYPE_CHECKING:
+    from octdl.study.results import Study
+
+_PHANTOM = {"patients": 30, "frames": 6, "depth_px": 256, "width_px": 512, "seed": 0}
+# Smaller strips and a shorter, faster schedule than the paper's, to finish in two minutes.
+_DEMO_SETTINGS = (
+    "name=resnet_demo",
+    "method=resnet",
+    "method.input_size=[64,32]",
+    "method.learning_rate=1e-3",
+    "trainer.max_epochs=12",
+)
+_SETTINGS_HELP = """\
+common settings:
+  method=resnet|xception         the published network to train (default: resnet)
+  method.backbone=NAME           for xception: any timm model
+  method.weights=FILE            for xception: local weights instead of a download
+  trainer.max_epochs=N           trainer.* takes any argument of Lightning's Trainer
+  split.by=patient|area|volume|bscan
+  split.scheme=kfold|holdout|leave_one_out
+  split.folds=N  seed=N  fold=N  no fold means all folds
+  data.positive=CLASS            the disease class
+  data.columns.patient=TITLE     your title for one of the table's columns
+  name=NAME                      the method's name in the study
+
+example:
+  octdl train labels.csv --out study method=xception trainer.max_epochs=15
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    # Settings may stand on either side of --out, where argparse leaves the later ones over.
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (arguments.run is not _train or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognised arguments: {' '.join(rest)}")
+    arguments.settings = [*getattr(arguments, "settings", []), *rest]
+    try:
+        arguments.run(arguments)
+    except (InputError, OSError) as error:
+        print(f"octdl: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("octdl: Interrupted. The same command keeps finished fits.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="octdl", description="Train and evaluate tissue classifiers for OCT."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    demo = command("demo", "simulate scans, train on them and report")
+    demo.add_argument(
+        "--out", type=Path, default="octdl-demo", metavar="STUDY", help="default: %(default)s"
+    )
+    demo.set_defaults(run=_demo)
+
+    simulate = command("simulate", "write colon-like phantom scans and their label table")
+    simulate.add_argument("folder", type=Path, metavar="DIR", help="gets scans/ and labels.csv")
+    for name, meaning in {
+        "patients": "a third have both classes",
+        "frames": "B-scans per volume",
+        "depth_px": "rows of 6 um",
+        "width_px": "columns of 5 um",
+        "seed": "the same seed gives the same scans",
+    }.items():
+        simulate.add_argument(
+            f"--{name.removesuffix('_px')}",
+            dest=name,
+            type=int,
+            default=_PHANTOM[name],
+            metavar="N",
+            help=f"{meaning} (default: %(default)s)",
+        )
+    simulate.set_defaults(run=_simulate)
+
+    train = command("train", "run the fits that a study lacks, then report", _SETTINGS_HELP)
+    train.add_argument(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a CSV with the columns path, label and patient, or a folder with labels.csv",
+    )
+    train.add_argument("--out", type=Path, required=True, metavar="STUDY", help="output folder")
+    train.add_argument("settings", nargs="*", default=[], metavar="key=value", help="see below")
+    train.set_defaults(run=_train)
+
+    report = command("report", "rebuild a study's tables from its finished fits")
+    report.add_argument("study", type=Path, metavar="STUDY")
+    report.set_defaults(run=_report)
+    return parser
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from octdl.data.simulate import simulate
+    from octdl.study.driver import train
+
+    phantom = arguments.out / "phantom"
+    if not (phantom / "labels.csv").exists():
+        simulate(phantom, **_PHANTOM)
+    _show(train(phantom, arguments.out, _DEMO_SETTINGS))
+    print("These scans are simulated, so the figures say nothing about real tissue.")
+
+
+def _simulate(arguments: argparse.Namespace) -> None:
+    from octdl.data.simulate import simulate
+
+    print(simulate(arguments.folder, **{name: getattr(arguments, name) for name in _PHANTOM}))
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    from octdl.study.driver import train
+
+    _show(train(arguments.data, arguments.out, arguments.settings))
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from octdl.study.results import write_results
+
+    _show(write_results(arguments.study))
+
+
+def _show(study: "Study") -> None:
+    from octdl.report.summary import print_summary
+
+    print_summary(study.metrics, study.classes, study.positive)
+    print(f"\nThe tables are in {study.path}. For curves, open that folder in TensorBoard.")

@@ -1,0 +1,1 @@
+"""The interface that all methods share, and the methods."""

@@ -1,0 +1,68 @@
+"""The interface that every method, neural or handcrafted, implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from pytorch_lightning.loggers import TensorBoardLogger
+
+from octdl.data.datamodule import FoldDataModule
+from octdl.data.scans import Bscan
+from octdl.evaluation.aggregation import mean_by_unit
+from octdl.progress import Report
+from octdl.settings import Settings
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class Scores(NamedTuple):
+    """Probabilities `[row, class]`. A row that could not be scored is NaN."""
+
+    augmented: np.ndarray
+    plain: np.ndarray
+    """Without test-time augmentation. A method that has none gives the same array twice."""
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """Where a fit shows what it is doing."""
+
+    logger: TensorBoardLogger
+    report: Report
+
+
+class Method(ABC, Generic[SettingsT]):
+    """One object serves all folds in turn: `fit` and `load` replace whatever it had learnt."""
+
+    settings_type: ClassVar[type[Settings]]
+    """The type of the `method` section of the method's file in `conf/method`."""
+
+    def __init__(self, settings: SettingsT, trainer: Mapping[str, Any]) -> None:
+        self.settings = settings
+        self.trainer_arguments = trainer
+
+    def prepare(self) -> None:
+        """Fetch and check what `fit` needs, so that a mistake shows before any work is done."""
+
+    @abstractmethod
+    def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
+        """Learn from one fold's training and validation scans. Randomness follows `data.seed`."""
+
+    @abstractmethod
+    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
+        """Score each B-scan, regardless of the others."""
+
+    def score_units(self, scores: Scores, units: np.ndarray) -> Scores:
+        """Score the volumes, areas or patients that `units` numbers, in order of number."""
+        return Scores(*(mean_by_unit(rows, units) for rows in scores))
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write all that was learnt, without pickle."""
+
+    @abstractmethod
+    def load(self, folder: Path) -> None:
+        """Undo `save`, without a download."""

@@ -1,0 +1,38 @@
+"""`resnet`: Luo et al. (2022), a small residual network on vertical strips."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+
+from octdl.data.datamodule import FoldDataModule
+from octdl.data.layouts import Side, Strips
+from octdl.methods.neural import NeuralMethod, NeuralSettings
+from octdl.networks.resnet import StripResNet
+
+
+class ResNetSettings(NeuralSettings):
+    roi: Strips
+    input_size: tuple[Side, Side]
+    separable: bool
+    dropout: Annotated[float, Field(ge=0, lt=1)]
+
+
+class ResNet(NeuralMethod[ResNetSettings]):
+    settings_type = ResNetSettings
+    network: StripResNet
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        return self.settings.input_size
+
+    def build_network(self, class_count: int) -> StripResNet:
+        settings = self.settings
+        return StripResNet(class_count, separable=settings.separable, dropout=settings.dropout)
+
+    def initialise(self, data: FoldDataModule) -> None:
+        """Normalise by one mean and SD of all training strips, which keeps their brightness."""
+        moments = [torch.var_mean(x, (1, 2, 3), correction=0) for x in data.plain_training_images()]
+        variances, means = (torch.cat(parts).double() for parts in zip(*moments, strict=True))
+        self.network.mean.fill_(means.mean())
+        self.network.sd.fill_((variances.mean() + means.var(correction=0)).sqrt())

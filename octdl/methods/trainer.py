@@ -1,0 +1,70 @@
+"""Lightning's Trainer, on one device and without its chatter."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.warnings import PossibleUserWarning
+
+from octdl.errors import InputError, first_line, suggestion
+from octdl.methods.hardware import best_precision
+
+_DEFAULTS = {
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "enable_progress_bar": False,
+    "num_sanity_val_steps": 0,
+    "log_every_n_steps": 10,
+}
+
+
+def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
+    """A Trainer from the user's `trainer.*` arguments, over octdl's `own`."""
+    known = inspect.signature(Trainer).parameters
+    for key, value in arguments.items():
+        if key not in known:
+            raise InputError(
+                f"trainer.{key} is no argument of Lightning's Trainer."
+                + suggestion(f"trainer.{key}", (f"trainer.{name}" for name in known))
+            )
+        if key in ("callbacks", "plugins", "logger") and value is not False:
+            raise InputError(f"trainer.{key} takes Python objects, which octdl supplies itself.")
+
+    def build(**chosen: Any) -> Trainer:
+        # Naming the environment stops Lightning from joining the tasks of a Slurm or MPI job.
+        return Trainer(**(_DEFAULTS | own | {**arguments} | chosen), plugins=LightningEnvironment())
+
+    try:
+        with quiet_lightning():
+            trainer = build(precision="32-true")
+            precision = arguments["precision"]
+            if precision == "auto":
+                precision = best_precision(trainer.strategy.root_device)
+            trainer = build(precision=precision)
+    except Exception as error:  # Lightning has no one type for a bad argument
+        given = " ".join(f"trainer.{key}={value}" for key, value in arguments.items())
+        raise InputError(f"Lightning refuses {given}: {first_line(error)}.") from error
+    if trainer.world_size > 1:
+        raise InputError("A fit uses one device. Set trainer.devices=1, or [N] to pick GPU N.")
+    return trainer
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", category=FutureWarning, module="pytorch_lightning")
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)

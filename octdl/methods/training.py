@@ -1,0 +1,129 @@
+"""The training recipe that the networks share."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pytorch_lightning import LightningModule
+from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from octdl.evaluation.metrics import metrics
+from octdl.methods.base import Monitor
+from octdl.settings import Fraction, Settings
+
+_SAMPLE_ROIS = 16
+
+
+class Plateau(Settings):
+    epochs: PositiveInt
+    factor: Fraction
+    min_learning_rate: NonNegativeFloat
+
+
+class Recipe(Settings):
+    flip: bool
+    balance: Literal["oversample", "weights", "none"]
+    tta_draws: Annotated[int, Field(ge=0, le=1000)]
+    batch_size: PositiveInt
+    learning_rate: PositiveFloat
+    l2: NonNegativeFloat
+    patience: PositiveInt
+    plateau: Plateau | None
+
+
+def class_weights(counts: np.ndarray) -> np.ndarray:
+    """Weights that give each class the same total, and average 1 over the examples."""
+    return counts.sum() / (len(counts) * counts)
+
+
+class Training(LightningModule):
+    """Adam on cross-entropy, steered by a validation loss in which all classes count equally."""
+
+    weights: torch.Tensor
+
+    def __init__(
+        self, network: nn.Module, recipe: Recipe, counts: np.ndarray, monitor: Monitor
+    ) -> None:
+        super().__init__()
+        self.network, self._recipe, self._monitor = network, recipe, monitor
+        weights = class_weights(counts) if recipe.balance == "weights" else np.ones(len(counts))
+        self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
+        self.best_state: dict[str, torch.Tensor] | None = None
+        """The network when its validation loss was lowest."""
+        self._best_loss, self._stale_checks = math.inf, 0
+        self._validated: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        recipe = self._recipe
+        kernels = [p for p in self.parameters() if p.ndim > 1]
+        others = [p for p in self.parameters() if p.ndim <= 1]
+        optimizer = torch.optim.Adam(
+            # Adam's weight decay is the gradient of half the sum of squares.
+            [{"params": kernels, "weight_decay": 2 * recipe.l2}, {"params": others}],
+            lr=recipe.learning_rate,
+            fused=not self.trainer.gradient_clip_val,  # Lightning cannot clip for a fused one
+        )
+        self._scheduler = recipe.plateau and ReduceLROnPlateau(
+            optimizer,
+            factor=recipe.plateau.factor,
+            patience=recipe.plateau.epochs - 1,
+            threshold=0,
+            min_lr=recipe.plateau.min_learning_rate,
+            eps=0,
+        )
+        return optimizer
+
+    def training_step(self, batch: tuple[torch.Tensor, torch.Tensor], index: int) -> torch.Tensor:
+        images, labels = batch
+        if self.global_step == 0 and self.logger:
+            sample = images[:_SAMPLE_ROIS].float().clamp(0, 1)
+            self._monitor.logger.experiment.add_images("train/rois", sample, 0)
+        loss = cross_entropy(self.network(images), labels, self.weights, reduction="none").mean()
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(labels))
+        return loss
+
+    def on_train_epoch_start(self) -> None:
+        self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"])
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        steps = self.trainer.estimated_stepping_batches
+        doing = f"epoch {self.current_epoch + 1}"
+        if self.best_state:
+            doing += f", best validation loss {self._best_loss:.3f}"
+        self._monitor.report(self.global_step / steps if steps > 0 else 0, doing)
+
+    def validation_step(self, batch: tuple[torch.Tensor, torch.Tensor], index: int) -> None:
+        images, labels = batch
+        self._validated.append((self.network(images).float(), labels))
+
+    def on_validation_epoch_end(self) -> None:
+        logits, labels = (torch.cat(parts).cpu() for parts in zip(*self._validated, strict=True))
+        self._validated.clear()
+        if self.trainer.sanity_checking:
+            return
+        loss = cross_entropy(logits, labels, 1 / labels.bincount(minlength=logits.shape[1])).item()
+        if not math.isfinite(loss):
+            self.trainer.should_stop = True
+            return
+        ones = np.ones(len(labels))
+        values = metrics(
+            labels.numpy(), logits.argmax(1).numpy(), logits.softmax(1).numpy(), ones, ones
+        )
+        logged = {f"val/{name}": values[name, None] for name in ("balanced_accuracy", "auc")}
+        self.log_dict({"val/loss": loss} | {k: v for k, v in logged.items() if not math.isnan(v)})
+        self._respond_to(loss)
+
+    def _respond_to(self, loss: float) -> None:
+        """Keep the best weights, lower the learning rate on a plateau, and stop in the end."""
+        self._stale_checks += 1
+        if loss < self._best_loss:
+            self._best_loss, self._stale_checks = loss, 0
+            self.best_state = {k: v.clone() for k, v in self.network.state_dict().items()}
+        if self._scheduler:
+            self._scheduler.step(loss)
+        if self._stale_checks >= self._recipe.patience:
+            self.trainer.should_stop = True

@@ -1,0 +1,105 @@
+"""`xception`: Saratxaga et al. (2021), a pretrained backbone on windows under the surface."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+
+from octdl.data.datamodule import FoldDataModule
+from octdl.data.layouts import Side, Window
+from octdl.errors import InputError, first_line, suggestion
+from octdl.methods.neural import NeuralMethod, NeuralSettings
+from octdl.networks.backbone import BackboneClassifier
+
+_PAPER_INPUT_PX = 299
+
+
+class XceptionSettings(NeuralSettings):
+    roi: Window
+    backbone: str
+    pretrained: bool
+    weights: Path | None
+    input_size: Side | None
+
+
+class Xception(NeuralMethod[XceptionSettings]):
+    settings_type = XceptionSettings
+    network: BackboneClassifier
+
+    @cached_property
+    def input_size(self) -> tuple[int, int]:
+        if not self.settings.input_size and self._timm_config.fixed_input_size:
+            return self._timm_config.input_size[1:]
+        side = self.settings.input_size or _PAPER_INPUT_PX
+        return side, side
+
+    def build_network(self, class_count: int) -> BackboneClassifier:
+        return BackboneClassifier(self._create_backbone(), class_count, self.input_size)
+
+    def initialise(self, data: FoldDataModule) -> None:
+        if self._starting_weights:
+            self.network.backbone.load_state_dict(self._starting_weights)
+
+    def prepare(self) -> None:
+        super().prepare()
+        rows, columns = self.input_size
+        try:
+            self.build_network(class_count=2)
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.settings.backbone} does not take {rows}×{columns} images "
+                f"({first_line(error)}). Try method.input_size={self._timm_config.input_size[1]}."
+            ) from error
+        _ = self._starting_weights
+
+    @cached_property
+    def _timm_config(self) -> timm.models.PretrainedCfg:
+        name = self.settings.backbone
+        try:
+            if timm.is_model(name):
+                return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+        except RuntimeError:  # the architecture exists, but not the tag after its dot
+            pass
+        known = [*timm.list_models(), *timm.list_pretrained()]
+        raise InputError(f"method.backbone={name} is no timm model." + suggestion(name, known))
+
+    def _create_backbone(self, **options: Any) -> torch.nn.Module:
+        if self.settings.input_size and self._timm_config.fixed_input_size:
+            options["img_size"] = self.settings.input_size
+        return timm.create_model(self.settings.backbone, num_classes=0, **options)
+
+    @cached_property
+    def _starting_weights(self) -> dict[str, torch.Tensor] | None:
+        """Fetched once for all folds."""
+        if self.settings.weights:
+            return self._weights_from(self.settings.weights)
+        if not self.settings.pretrained:
+            return None
+        try:
+            return self._create_backbone(pretrained=True).state_dict()
+        except Exception as error:  # each hub and HTTP client has its own types
+            raise InputError(
+                f"The pretrained weights of {self.settings.backbone} cannot be fetched "
+                f"({first_line(error)}). Download them elsewhere and pass method.weights=FILE, "
+                "or start from random weights with method.pretrained=false."
+            ) from error
+
+    def _weights_from(self, file: Path) -> dict[str, torch.Tensor]:
+        unusable = f"method.weights={file} holds no weights for {self.settings.backbone}"
+        # timm skips layers that the file lacks. From equal seeds, those come out equal.
+        torch.manual_seed(0)
+        random = dict(self._create_backbone().named_parameters())
+        torch.manual_seed(0)
+        try:
+            source = {"file": str(file), "custom_load": file.suffix == ".npz"}
+            state = self._create_backbone(
+                pretrained=True, pretrained_cfg_overlay=source
+            ).state_dict()
+        except Exception as error:  # each file format has its own types
+            raise InputError(f"{unusable}: {first_line(error)}.") from error
+        for name, start in random.items():
+            if start.ndim > 1 and start.min() < start.max() and torch.equal(start, state[name]):
+                raise InputError(f"{unusable}: it lacks {name}. Check method.backbone.")
+        return state

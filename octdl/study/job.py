@@ -1,0 +1,134 @@
+"""What one `train` command asks for, as checked and typed settings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, ValidationError
+
+from octdl.data.splits import SplitSettings
+from octdl.data.store import SurfaceSettings
+from octdl.errors import InputError
+from octdl.files import digest_of_file, digest_of_value
+from octdl.methods.base import Method
+from octdl.settings import Settings
+from octdl.study.overrides import composed, flattened
+
+_SettingsT = TypeVar("_SettingsT", bound=Settings)
+
+_MOST_NAME_CHARACTERS = 64
+# Where a fit runs and what it displays. Every other trainer argument may change its result.
+_INCIDENTAL_TRAINER_KEYS = {
+    "accelerator",
+    "default_root_dir",
+    "devices",
+    "enable_checkpointing",
+    "enable_model_summary",
+    "enable_progress_bar",
+    "log_every_n_steps",
+    "logger",
+    "num_sanity_val_steps",
+    "profiler",
+}
+
+_Labels = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
+
+
+class DataSettings(Settings):
+    positive: str | None
+    classes: dict[str, _Labels]
+    columns: dict[str, str]
+    frame_step: PositiveInt
+    workers: NonNegativeInt
+    surface: SurfaceSettings
+
+
+class JobSettings(Settings):
+    name: str | None
+    seed: NonNegativeInt
+    fold: NonNegativeInt | None
+    data: DataSettings
+    split: SplitSettings
+    trainer: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: JobSettings
+    method: Method[Any]
+    method_name: str
+    name: str
+    """The method's name in the study."""
+    identity: dict[str, Any]
+    """The settings that change the method's results, by dotted key."""
+    default_split: SplitSettings
+
+    def protocol(self, scheme: str) -> str:
+        """A name that all splits of equal settings share, and no others."""
+        split = self.settings.split
+        name = f"{split.by}_{scheme}{split.folds if scheme in ('kfold', 'holdout') else ''}"
+        if scheme == "holdout" and split.test_fraction != self.default_split.test_fraction:
+            name += f"_test{split.test_fraction}"
+        if split.val_fraction != self.default_split.val_fraction:
+            name += f"_val{split.val_fraction}"
+        return name
+
+
+def make_job(overrides: Sequence[str]) -> Job:
+    method_name, settings, method = _parsed(composed(overrides))
+    _, default_settings, default_method = _parsed(composed([f"method={method_name}"]))
+    identity = {"method": method_name} | _identity(settings, method)
+    defaults = {"method": method_name} | _identity(default_settings, default_method)
+    changed = {key: value for key, value in identity.items() if value != defaults.get(key)}
+    name = settings.name or _derived_name(method_name, changed)
+    return Job(settings, method, method_name, name, identity, default_settings.split)
+
+
+def _parsed(config: dict[str, Any]) -> tuple[str, JobSettings, Method[Any]]:
+    method_name, section = config.pop("method_name"), config.pop("method")
+    settings = _checked(JobSettings, config, "")
+    module, _, class_name = section.pop("_target_").rpartition(".")
+    method_type = getattr(import_module(module), class_name)
+    method = method_type(_checked(method_type.settings_type, section, "method."), settings.trainer)
+    return method_name, settings, method
+
+
+def _checked(kind: type[_SettingsT], values: Mapping[str, Any], prefix: str) -> _SettingsT:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = (
+            f"{prefix}{'.'.join(map(str, problem['loc']))}={problem['input']}: {problem['msg']}."
+            for problem in error.errors()
+        )
+        raise InputError("\n".join(problems)) from error
+
+
+def _identity(settings: JobSettings, method: Method[Any]) -> dict[str, Any]:
+    trainer = {k: v for k, v in settings.trainer.items() if k not in _INCIDENTAL_TRAINER_KEYS}
+    sections = {
+        "method": method.settings.model_dump(),
+        "trainer": trainer,
+        "data.surface": settings.data.surface.model_dump(),
+    }
+    return {key: _comparable(key, value) for key, value in flattened(sections)}
+
+
+def _comparable(key: str, value: Any) -> Any:
+    """The value as JSON would return it. A file counts by its content, wherever it lies."""
+    if isinstance(value, Path):
+        if not value.is_file():
+            raise InputError(f"{key}={value}: there is no such file.")
+        return digest_of_file(value)[:12]
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _derived_name(method_name: str, changed: Mapping[str, Any]) -> str:
+    parts = [f"{key.rpartition('.')[2]}-{value}" for key, value in sorted(changed.items())]
+    name = re.sub(r"[^\w.-]", "", "_".join([method_name, *parts]).replace(", ", "x"))
+    if len(name) <= _MOST_NAME_CHARACTERS:
+        return name
+    return f"{name[: _MOST_NAME_CHARACTERS - 7]}-{digest_of_value(changed)[:6]}"

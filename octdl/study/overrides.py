@@ -1,0 +1,118 @@
+"""Composing `conf/` with the user's overrides. This is the only place that knows Hydra."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from octdl.errors import InputError, first_line, suggestion
+
+_PACKAGE = "octdl.conf"
+_GROUPS = ("method", "experiment", "split", "trainer")
+# These hold users' own words, which Hydra's grammar would refuse or take for numbers.
+_TEXT_KEYS = ("name", "data.positive", "method.backbone", "method.weights")
+_MAPPING_KEYS = ("data.classes", "data.columns")
+
+
+def composed(overrides: Sequence[str]) -> dict[str, Any]:
+    """The whole configuration as plain values."""
+    pairs = [_key_and_value(override) for override in overrides]
+    choices = [_checked_choice(key, value) for key, value in pairs if key in _GROUPS]
+    known = dict(flattened(_compose(choices), keep_branches=True))
+    for_hydra, verbatim = [], []
+    for key, value in pairs:
+        if key in _GROUPS:
+            continue
+        if key.startswith("trainer."):
+            for_hydra.append(f"++{key}={value}")
+        elif ".".join(key.split(".")[:2]) in _MAPPING_KEYS:
+            verbatim.append((key, _words(key, value)))
+        elif key not in known:
+            raise InputError(f"There is no setting {key}." + suggestion(key, [*known, *_GROUPS]))
+        elif key in _TEXT_KEYS:
+            verbatim.append((key, None if value == "null" else _unquoted(value)))
+        else:
+            for_hydra.append(f"{key}={value}")
+    config = _compose([*choices, *for_hydra])
+    for key, words in verbatim:
+        *parents, leaf = key.split(".", 2)
+        section = config
+        for parent in parents:
+            section = section[parent]
+        section[leaf] = words
+    return config
+
+
+def flattened(
+    config: Mapping[str, Any], prefix: str = "", *, keep_branches: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """Nested settings as pairs of a dotted key and a value."""
+    for key, value in config.items():
+        if keep_branches or not isinstance(value, Mapping):
+            yield prefix + key, value
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.", keep_branches=keep_branches)
+
+
+def options(group: str) -> list[str]:
+    names = (file.name for file in (files(_PACKAGE) / group).iterdir())
+    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+
+
+def _key_and_value(override: str) -> tuple[str, str]:
+    key, equals, value = override.partition("=")
+    if not equals or not value:
+        raise InputError(f"'{override}' is not a setting. Write key=value, with no spaces.")
+    return key.lstrip("+"), value
+
+
+def _checked_choice(group: str, choice: str) -> str:
+    if choice not in options(group):
+        raise InputError(
+            f"There is no {group}={choice}. Choose one of: {', '.join(options(group))}."
+        )
+    return f"{group}={choice}"
+
+
+def _compose(overrides: list[str]) -> dict[str, Any]:
+    """Compose, leaving the Hydra state of a calling program as it was."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_module(_PACKAGE, version_base="1.3"):
+            config = compose("config", overrides, return_hydra_config=True)
+        method = config.hydra.runtime.choices.method
+        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+        return plain | {"method_name": method}
+    except (HydraException, OmegaConfBaseException) as error:
+        given = getattr(error, "override", None) or " ".join(overrides)
+        raise InputError(
+            f"Cannot use {given.replace('++', '')}: {first_line(error)}. Give each key one value."
+        ) from error
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if re.fullmatch(r"""(['"]).*\1""", text) else text
+
+
+def _words(key: str, value: str) -> Any:
+    """Parse `{a:[b,c]}`, `[b,c]` or a bare word, keeping every word a string."""
+    if not value.startswith(("{", "[")):
+        if key in _MAPPING_KEYS:
+            raise InputError(f"{key} takes a mapping: write {key}.NAME=VALUE.")
+        return _unquoted(value)
+    spaced = re.sub(r"""("[^"]*"|'[^']*')|:""", lambda match: match[1] or ": ", value)
+    try:
+        return yaml.load(spaced, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"Cannot use {key}={value}: check its brackets and quotes.") from error
