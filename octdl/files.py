@@ -52,7 +52,6 @@ def read_csv(source: Path, text: tuple[str, ...]) -> pd.DataFrame:
         dtype={column: str for column in columns if column in text},
         na_values={column: [""] for column in columns if column not in text},
         keep_default_na=False,
-        float_precision="round_trip",
     )
     return _substituted(table, f"^'(?={_FORMULA})", "")
 

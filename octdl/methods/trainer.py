@@ -32,6 +32,8 @@ def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
                 f"trainer.{key} is no argument of Lightning's Trainer."
                 + suggestion(f"trainer.{key}", (f"trainer.{name}" for name in known))
             )
+        if key.endswith(("_epochs", "_steps")) and not isinstance(value, int | None):
+            raise InputError(f"trainer.{key}={value} is not a whole number.")
         if key in ("callbacks", "plugins", "logger") and value is not False:
             raise InputError(f"trainer.{key} takes Python objects, which octdl supplies itself.")
 

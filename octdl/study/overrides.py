@@ -1,7 +1,7 @@
 """Composing `conf/` with the user's overrides. This is the only place that knows Hydra."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -25,7 +25,7 @@ def composed(overrides: Sequence[str]) -> dict[str, Any]:
     """The whole configuration as plain values."""
     pairs = [_key_and_value(override) for override in overrides]
     choices = [_checked_choice(key, value) for key, value in pairs if key in _GROUPS]
-    known = dict(flattened(_compose(choices), keep_branches=True))
+    known = _keys(choices)
     for_hydra, verbatim = [], []
     for key, value in pairs:
         if key in _GROUPS:
@@ -35,12 +35,14 @@ def composed(overrides: Sequence[str]) -> dict[str, Any]:
         elif ".".join(key.split(".")[:2]) in _MAPPING_KEYS:
             verbatim.append((key, _words(key, value)))
         elif key not in known:
-            raise InputError(f"There is no setting {key}." + suggestion(key, [*known, *_GROUPS]))
+            raise InputError(_unknown(key, known))
         elif key in _TEXT_KEYS:
             verbatim.append((key, None if value == "null" else _unquoted(value)))
         else:
             for_hydra.append(f"{key}={value}")
     config = _compose([*choices, *for_hydra])
+    if not isinstance(config["data"], dict):
+        raise InputError(f"Cannot use data={config['data']}: DATA is an argument, not a setting.")
     for key, words in verbatim:
         *parents, leaf = key.split(".", 2)
         section = config
@@ -71,6 +73,19 @@ def _key_and_value(override: str) -> tuple[str, str]:
     if not equals or not value:
         raise InputError(f"'{override}' is not a setting. Write key=value, with no spaces.")
     return key.lstrip("+"), value
+
+
+def _keys(choices: list[str]) -> set[str]:
+    """The keys that may be set, once the groups are chosen."""
+    keys = dict(flattened(_compose(choices), keep_branches=True)).keys()
+    return keys - {"method._target_", "method_name"}
+
+
+def _unknown(key: str, known: Iterable[str]) -> str:
+    for method in options("method"):
+        if key in _keys([f"method={method}"]):
+            return f"{key} belongs to method={method}. Choose that method, or drop the setting."
+    return f"There is no setting {key}." + suggestion(key, [*known, *_GROUPS])
 
 
 def _checked_choice(group: str, choice: str) -> str:
