@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import settings
+
+from octdl.data.simulate import simulate
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def phantom(tmp_path_factory):
+    """The label table of 12 small patients. Tests must not change it or its scans."""
+    folder = tmp_path_factory.mktemp("phantom")
+    return simulate(folder, patients=12, frames=3, depth_px=96, width_px=160, seed=0)

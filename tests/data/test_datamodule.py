@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import torch
+from helpers import stored, tissue, write_data
+from torch.nn.functional import interpolate
+
+from octdl.data.crops import FLIP, CropDataset, Preprocessing
+from octdl.data.datamodule import FoldDataModule
+from octdl.data.layouts import Strips, Window
+from octdl.data.samplers import tta_boxes
+from octdl.errors import InputError
+from octdl.imaging.intensity import IntensityMap
+
+WINDOW = Window(depth_px=40, width_px=32, max_width_px=None, flatten=False)
+STRIPS = Strips(count=8, depth_px=512, top_row=None, min_brightness=0.7)
+BYTES = IntensityMap({"uint8": (0, 255)})
+
+
+@pytest.fixture
+def scans_of(tmp_path):
+    def scans_of(images, labels=None):
+        labels = labels or ["ab"[index % 2] for index in range(len(images))]
+        return stored(write_data(tmp_path / "data", images, labels), tmp_path / "cache")
+
+    return scans_of
+
+
+def serving(
+    scans, layout=WINDOW, *, val=None, workers=0, oversample=False, flip=True, size=(40, 32)
+):
+    data = FoldDataModule(scans, val or scans, "ab", seed=0, workers=workers)
+    preprocessing = Preprocessing(layout, data.intensity, size)
+    data.serve_crops(preprocessing, batch_size=10, oversample=oversample, flip=flip)
+    return data
+
+
+def epoch(data, loader, number=0):
+    if number:
+        loader.sampler.set_epoch(number)
+    batches = [data.on_after_batch_transfer(batch, 0) for batch in loader]
+    return [torch.cat(parts) for parts in zip(*batches, strict=True)]
+
+
+def test_oversampling_balances_training_but_not_validation(scans_of):
+    scans = scans_of([tissue(seed=seed) for seed in range(20)], ["a"] * 18 + ["b"] * 2)
+    data = serving(scans, oversample=True)
+    images, labels = epoch(data, data.train_dataloader())
+    assert labels.bincount().tolist() == [18, 18]
+    assert len(images[labels == 1].unique(dim=0)) > 15
+    assert epoch(data, data.val_dataloader())[1].bincount().tolist() == [18, 2]
+
+
+def test_spawned_workers_give_the_same_fresh_crops(scans_of):
+    scans = scans_of([tissue((96, 2000), seed=seed) for seed in range(12)])
+
+    def two_epochs(workers):
+        data = serving(scans, workers=workers)
+        loader = data.train_dataloader()
+        return torch.cat([epoch(data, loader, number)[0] for number in (0, 1)])
+
+    crops = two_epochs(workers=2)
+    assert len(crops.unique(dim=0)) == 24
+    assert torch.equal(crops, two_epochs(workers=0))
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_draws_cover_the_range_of_widths_and_flip_half(scans_of, flip):
+    layout = WINDOW.model_copy(update={"max_width_px": 36})
+    data = serving(scans_of([np.stack([tissue()] * 100)] * 2), layout, flip=flip)
+    boxes = np.concatenate(list(data.train_dataloader().sampler))
+    _, top, left, height, width, flipped = boxes.T
+    assert (set(top), set(height), set(width)) == ({30}, {40}, {32, 33, 34, 35, 36})
+    assert (left + width).max() <= 160
+    assert 0.4 < flipped.mean() < 0.6 if flip else not flipped.any()
+
+
+def test_a_batch_of_mixed_sizes_and_types_equals_its_crops_one_by_one(scans_of):
+    images = [tissue(), tissue((80, 100), 20, seed=1)]
+    scans = scans_of([images[0], images[1].astype(np.uint16) * 257]).scans
+    boxes = np.array(
+        [[1, 20, 3, 40, 50, 0], [0, 30, 0, 40, 70, 1], [0, 9, 9, 40, 50, 0], [1, 5, 7, 40, 50, 1]]
+    )
+    batch = CropDataset(scans, Preprocessing(WINDOW, BYTES, (25, 30)))[boxes].images((25, 30))
+    for image, (scan, top, left, height, width, flip) in zip(batch, boxes, strict=True):
+        crop = torch.tensor(images[scan][top : top + height, left : left + width]) / 255
+        crop = crop.flip(-1) if flip else crop
+        expected = interpolate(crop[None, None], (25, 30), mode="bilinear", antialias=True)
+        torch.testing.assert_close(image, expected[0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("uint16", 0, 65535), ("uint16", 0, 4095), ("float32", -90, -10)]
+)
+def test_the_training_range_sets_the_scale_and_nothing_clips(scans_of, dtype, low, high):
+    ramp = np.tile(np.linspace(0, 1, 16), (16, 1))
+    scans = scans_of([(low + (high - low) * x).astype(dtype) for x in (ramp / 2, ramp / 2, ramp)])
+    whole = Strips(count=1, depth_px=16, top_row=0, min_brightness=0)
+    data = serving(scans.take([0, 1]), whole, val=scans.take([2]), size=(16, 16))
+    np.testing.assert_allclose(epoch(data, data.val_dataloader())[0][0, 0], 2 * ramp, atol=2e-3)
+
+
+def test_strips_start_at_the_top_unless_they_would_miss_the_tissue(scans_of):
+    scans = scans_of([tissue((1024, 80), top) for top in (100, 600, 900)]).scans
+    assert [STRIPS.fixed(scan, 0)[0].top for scan in scans] == [0, 344, 512]
+    assert STRIPS.model_copy(update={"top_row": 0}).fixed(scans[1], 0)[0].top == 0
+
+
+def test_flattened_windows_hold_no_air(scans_of):
+    slope = np.where(np.arange(200)[:, None] >= 20 + np.arange(160) // 2, 200, 0).astype(np.uint8)
+    scan = scans_of([slope, slope]).scans[0]
+    flat = WINDOW.model_copy(update={"flatten": True})
+    assert flat.cut(scan, flat.fixed(scan, 0)[0], 0)[3:].min() == 200
+    assert WINDOW.cut(scan, WINDOW.fixed(scan, 0)[0], 0)[3:].min() == 0
+
+
+def test_tta_gives_a_scan_the_same_boxes_in_any_company(scans_of):
+    scans = scans_of([tissue(), tissue(seed=1)]).scans
+    together, alone = (
+        tta_boxes(CropDataset(some, Preprocessing(WINDOW, BYTES, (8, 8))), draws=10, flip=True)
+        for some in (scans, scans[1:])
+    )
+    np.testing.assert_array_equal(together[10:, 1:], alone[:, 1:])
+    assert (len(set(alone[:, 2])), alone[:, FLIP].sum()) == (10, 5)
+
+
+def test_a_class_of_blank_scans_is_refused(scans_of):
+    with pytest.raises(InputError, match="training class b"):
+        serving(scans_of([tissue(), np.zeros((96, 160), np.uint8)]))

@@ -1,0 +1,169 @@
+import pickle
+
+import numpy as np
+import pytest
+import timm
+import torch
+from helpers import QUICK_RESNET, QUICK_XCEPTION, stored
+from pytorch_lightning.loggers import TensorBoardLogger
+from safetensors.torch import save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.nn.functional import cross_entropy
+
+from octdl.data.datamodule import FoldDataModule
+from octdl.errors import InputError
+from octdl.methods import hardware, training
+from octdl.methods.base import Monitor
+from octdl.study.job import make_job
+
+BOTH = pytest.mark.parametrize("quick", [QUICK_RESNET, QUICK_XCEPTION], ids=["resnet", "xception"])
+GPU = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
+
+
+def ignore(done, doing):
+    pass
+
+
+@pytest.fixture(scope="module")
+def scans(phantom, tmp_path_factory):
+    return stored(phantom, tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def fit(scans, tmp_path_factory):
+    """Fit on 36 B-scans, validating on 12. Returns the method, the data and the logged curves."""
+
+    def fit(*overrides):
+        method = make_job(overrides).method
+        method.prepare()
+        data = FoldDataModule(
+            scans.take(np.arange(36)), scans.take(np.arange(36, 48)), "ab", seed=0
+        )
+        logger = TensorBoardLogger(tmp_path_factory.mktemp("logs"), default_hp_metric=False)
+        method.fit(data, Monitor(logger, ignore))
+        events = EventAccumulator(logger.log_dir).Reload()
+        curves = {tag: [e.value for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+        return method, data, curves
+
+    return fit
+
+
+def test_xception_itself_lowers_its_loss(fit):
+    real = ["method.backbone=legacy_xception", "method.input_size=71", "method.batch_size=12"]
+    method, _, curves = fit(*QUICK_XCEPTION, *real, "trainer.max_epochs=8")
+    assert sum(p.numel() for p in method.network.parameters()) == 20_811_050
+    assert curves["train/loss"][-1] < 0.8 * curves["train/loss"][0]
+
+
+@BOTH
+def test_a_saved_model_scores_alike_one_scan_at_a_time(fit, scans, tmp_path, quick):
+    method, _, _ = fit(*quick)
+    together = method.score(scans.scans[:4], ignore)
+    method.save(tmp_path)
+    loaded = make_job([*quick, "method.batch_size=3"]).method
+    loaded.load(tmp_path)
+    alone = np.concatenate([loaded.score([scan], ignore) for scan in scans.scans[:4]], axis=1)
+    np.testing.assert_allclose(alone, together, atol=1e-6)
+    np.testing.assert_allclose(together.augmented.sum(axis=1), 1, atol=1e-6)
+    assert np.array_equal(*together) == (quick is QUICK_RESNET)
+
+
+def test_resnet_is_normalised_by_its_training_strips(fit):
+    method, data, _ = fit(*QUICK_RESNET)
+    images = torch.cat(list(data.plain_training_images()))
+    torch.testing.assert_close(method.network.mean, images.mean())
+    torch.testing.assert_close(method.network.sd, images.std(correction=0))
+
+
+def test_the_weights_with_the_lowest_balanced_validation_loss_are_kept(fit):
+    unsteady = ["method.learning_rate=0.01", "trainer.precision=32", "trainer.max_epochs=40"]
+    method, data, curves = fit(*QUICK_RESNET, *unsteady, "method.patience=2")
+    losses = curves["val/loss"]
+    assert len(losses) == np.argmin(losses) + 3
+    batches = [data.on_after_batch_transfer(batch, 0) for batch in data.val_dataloader()]
+    images, labels = (torch.cat(parts) for parts in zip(*batches, strict=True))
+    logits = method.network.eval()(images)
+    per_class = [cross_entropy(logits[labels == c], labels[labels == c]).item() for c in (0, 1)]
+    assert np.mean(per_class) == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_the_rate_falls_on_the_fifth_bad_epoch(fit):
+    # So small a rate changes no weight, which leaves every epoch after the first a bad one.
+    frozen = ["method.learning_rate=1e-30", "method.plateau.min_learning_rate=0"]
+    _, _, curves = fit(*QUICK_RESNET, *frozen, "trainer.max_epochs=30", "method.patience=7")
+    np.testing.assert_allclose(curves["train/learning_rate"], [1e-30] * 6 + [2e-31] * 2, rtol=1e-5)
+
+
+def test_class_weights():
+    weights = training.class_weights(np.array([48_520, 69_415]))
+    np.testing.assert_allclose(weights, [1.215324, 0.849492], atol=1e-5)
+
+
+def test_the_fast_path_learns_what_the_plain_path_does(fit, scans, monkeypatch):
+    settings = [*QUICK_RESNET, "method.dropout=0", "method.learning_rate=2e-4"]
+    fast = fit(*settings)[0].score(scans.scans, ignore).plain
+    monkeypatch.setattr(
+        "octdl.methods.neural.best_memory_format", lambda _: torch.contiguous_format
+    )
+    unfused = "trainer.gradient_clip_val=1e9"
+    plain = fit(*settings, "trainer.precision=32", unfused)[0].score(scans.scans, ignore).plain
+    assert np.abs(fast - plain).max() < 0.2 * np.ptp(plain[:, 1])
+
+
+@pytest.mark.skipif(GPU is None, reason="needs a GPU")
+@BOTH
+def test_a_model_from_the_gpu_scores_alike_on_the_cpu(fit, scans, tmp_path, quick):
+    on_gpu, _, _ = fit(*quick, f"trainer.accelerator={GPU}")
+    on_gpu.save(tmp_path)
+    on_cpu = make_job(quick).method
+    on_cpu.load(tmp_path)
+    scores = (method.score(scans.scans, ignore) for method in (on_gpu, on_cpu))
+    np.testing.assert_allclose(*scores, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("features", "precision"), [({"avx2": True}, "32-true"), ({"amx_bf16": True}, "bf16-mixed")]
+)
+def test_bf16_needs_hardware_for_it(monkeypatch, features, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert hardware.best_precision(torch.device("cpu")) == precision
+
+
+@pytest.mark.parametrize(("name", "save"), [("a, b.safetensors", save_file), ("a.pth", torch.save)])
+def test_training_starts_from_a_local_file(fit, tmp_path, name, save):
+    source = timm.create_model("test_resnet", num_classes=7)
+    save(source.state_dict(), tmp_path / name)
+    frozen = "method.learning_rate=1e-30"
+    method, _, _ = fit(*QUICK_XCEPTION, frozen, f"method.weights={tmp_path / name}")
+    torch.testing.assert_close(
+        method.network.backbone.layer2[0].conv1.weight, source.layer2[0].conv1.weight
+    )
+
+
+def test_weights_of_another_network_are_refused(fit, tmp_path):
+    save_file(timm.create_model("test_vit").state_dict(), file := tmp_path / "vit.safetensors")
+    with pytest.raises(InputError, match="holds no weights for test_resnet"):
+        fit(*QUICK_XCEPTION, f"method.weights={file}")
+
+
+def test_loading_weights_runs_no_code(fit, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    (tmp_path / "a.pth").write_bytes(pickle.dumps(Trap(), protocol=2))
+    with pytest.raises(InputError, match=r"method\.weights"):
+        fit(*QUICK_XCEPTION, f"method.weights={tmp_path / 'a.pth'}")
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize(("size", "expected"), [("null", 160), ("64", 64)])
+def test_a_transformer_gets_a_size_it_accepts(fit, size, expected):
+    method, _, _ = fit(*QUICK_XCEPTION, "method.backbone=test_vit", f"method.input_size={size}")
+    assert method.input_size == (expected, expected)
+
+
+def test_divergence_is_an_error_not_a_blank(fit, scans):
+    method, _, _ = fit(*QUICK_RESNET, "method.learning_rate=1e30")
+    with pytest.raises(InputError, match="diverged"):
+        method.score(scans.scans, ignore)
