@@ -17,5 +17,6 @@ data:
   workers: 0      # loader processes; results do not depend on them
   surface:
     smooth_px: 21       # columns averaged before thresholding; 1 is the paper's rule
+    opening_px: 1       # lines thinner than this are removed
     min_object_px: 500  # smaller bright objects are speckle
     median_px: 69       # columns in the median filter on the surface

@@ -5,21 +5,35 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from octdl.errors import InputError
+    from octdl.imaging.fringes import Calibration, decibels, reconstruct
     from octdl.imaging.surface import find_surface
     from octdl.io.readers import read
     from octdl.io.volume import Volume
     from octdl.study.driver import train
     from octdl.study.results import Study
 
-__all__ = ["InputError", "Study", "Volume", "find_surface", "read", "train"]
+__all__ = [
+    "Calibration",
+    "InputError",
+    "Study",
+    "Volume",
+    "decibels",
+    "find_surface",
+    "read",
+    "reconstruct",
+    "train",
+]
 
 # Imported on first use, which keeps `import octdl` and `octdl --help` quick.
 _HOMES = {
+    "Calibration": "octdl.imaging.fringes",
     "InputError": "octdl.errors",
     "Study": "octdl.study.results",
     "Volume": "octdl.io.volume",
+    "decibels": "octdl.imaging.fringes",
     "find_surface": "octdl.imaging.surface",
     "read": "octdl.io.readers",
+    "reconstruct": "octdl.imaging.fringes",
     "train": "octdl.study.driver",
 }
 

@@ -22,7 +22,11 @@ _DEMO_SETTINGS = (
 )
 _SETTINGS_HELP = """\
 common settings:
-  method=resnet|xception         the published network to train (default: resnet)
+  method=NAME                    networks: resnet (default), xception
+                                 handcrafted: morphology, dft, csac, sgldm, dft_csac,
+                                 dft_sgldm, contours, scores
+  experiment=PAPER               its method and protocol: saratxaga2021, luo2022,
+                                 garcia_allende2011, luo2019, photiou2025
   method.backbone=NAME           for xception: any timm model
   method.weights=FILE            for xception: local weights instead of a download
   trainer.max_epochs=N           trainer.* takes any argument of Lightning's Trainer
@@ -94,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="N",
             help=f"{meaning} (default: %(default)s)",
         )
+    simulate.add_argument("--fringes", action="store_true", help="raw spectra instead of images")
     simulate.set_defaults(run=_simulate)
 
     train = command("train", "run the fits that a study lacks, then report", _SETTINGS_HELP)
@@ -119,7 +124,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
     phantom = arguments.out / "phantom"
     if not (phantom / "labels.csv").exists():
-        simulate(phantom, **_PHANTOM)
+        simulate(phantom, **_PHANTOM, fringes=False)
     _show(train(phantom, arguments.out, _DEMO_SETTINGS))
     print("These scans are simulated, so the figures say nothing about real tissue.")
 
@@ -127,7 +132,8 @@ def _demo(arguments: argparse.Namespace) -> None:
 def _simulate(arguments: argparse.Namespace) -> None:
     from octdl.data.simulate import simulate
 
-    print(simulate(arguments.folder, **{name: getattr(arguments, name) for name in _PHANTOM}))
+    sizes = {name: getattr(arguments, name) for name in _PHANTOM}
+    print(simulate(arguments.folder, **sizes, fringes=arguments.fringes))
 
 
 def _train(arguments: argparse.Namespace) -> None:

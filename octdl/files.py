@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
 import pandas as pd
 
 # A spreadsheet would run such a cell as a formula. Leading apostrophes are part of the match, so
@@ -35,6 +36,11 @@ def write_json(target: Path, content: Any) -> None:
 
 def read_json(source: Path) -> Any:
     return json.loads(source.read_bytes())
+
+
+def write_array(target: Path, array: np.ndarray) -> None:
+    with replacing(target) as draft:
+        np.save(draft, array)
 
 
 def write_csv(target: Path, table: pd.DataFrame) -> None:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TypeVar
 
@@ -60,16 +60,16 @@ def progress() -> Iterator[Report]:
 
 
 def in_parallel(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], doing: str
+    work: Callable[[_Item], _Result], items: Sequence[_Item], doing: str = ""
 ) -> list[_Result]:
-    """Map `work` over `items` on all cores, showing progress.
+    """Map `work` over `items` on all cores, showing progress if `doing` names the work.
 
     Threads suffice: decoders, hashing and SciPy's filters release the interpreter lock.
     """
     results = []
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
-        with progress() as report:
+        with progress() if doing else nullcontext(lambda *_: None) as report:
             for result in pool.map(work, items):
                 results.append(result)
                 report(len(results) / len(items), doing)

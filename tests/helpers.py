@@ -9,7 +9,7 @@ from octdl.data.store import Store, SurfaceSettings
 from octdl.data.table import read_label_table
 from octdl.evaluation.aggregation import units_by_level
 
-SURFACE = SurfaceSettings(smooth_px=21, min_object_px=500, median_px=69)
+SURFACE = SurfaceSettings(smooth_px=21, opening_px=1, min_object_px=500, median_px=69)
 QUICK_RESNET = [
     "method=resnet",
     "method.input_size=[32,16]",
@@ -50,12 +50,12 @@ def write_data(folder, images, labels):
     return folder / "labels.csv"
 
 
-def stored(table_file, cache, frame_step=1):
+def stored(table_file, cache):
     """The table's B-scans, as the driver would hand them out."""
     table = read_label_table(table_file, columns={}, classes={})
     store = Store(cache, SURFACE)
     digests = store.digests(list(table.rows["file"]))
-    rows = table.rows.assign(digest=table.rows["file"].map(digests), frame_step=frame_step)
+    rows = table.rows.assign(digest=table.rows["file"].map(digests))
     scans, bscans = expand_to_bscans(rows, store.add(digests))
     labels = pd.Index(table.classes).get_indexer(scans["label"])
     return LabelledScans(bscans, labels, units_by_level(scans))

@@ -29,8 +29,10 @@ def python(*arguments, **options):
 
 
 def test_packages_import_only_from_earlier_ones():
-    for file in ROOT.glob("octdl/*/*.py"):
-        later = {f"octdl.{name}" for name in LAYERS[LAYERS.index(file.parent.name) + 1 :]}
+    for file in ROOT.glob("octdl/*/**/*.py"):
+        later = {
+            f"octdl.{name}" for name in LAYERS[LAYERS.index(file.relative_to(ROOT).parts[1]) + 1 :]
+        }
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.ImportFrom):
                 assert ".".join(node.module.split(".")[:2]) not in later, file

@@ -61,7 +61,7 @@ class CropDataset(Dataset[Crops]):
         boxes = [
             (index, *roi, False)
             for index, scan in enumerate(scans)
-            if scan.high > scan.low
+            if not scan.is_blank
             for roi in self.layout.fixed(scan, black=self.range_of(scan.dtype)[0])
         ]
         self.boxes = np.array(boxes, np.int64).reshape(-1, FLIP + 1)

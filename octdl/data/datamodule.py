@@ -27,12 +27,16 @@ class FoldDataModule(LightningDataModule):
         val: LabelledScans,
         classes: Sequence[str],
         *,
+        positive: int,
         seed: int,
         workers: int = 0,
     ) -> None:
         super().__init__()
-        self.train, self.val, self.classes = train, val, classes
+        self.train = train.take(np.flatnonzero([not scan.is_blank for scan in train.scans]))
+        self.val, self.classes, self.positive = val, classes, positive
         self.seed, self._workers = seed, workers
+        for label in set(range(len(classes))) - set(self.train.labels.tolist()):
+            raise InputError(f"Every scan of the training class {classes[label]} is blank.")
         self.intensity = IntensityMap.fit((s.dtype, s.low, s.high) for s in train.scans)
 
     def serve_crops(

@@ -38,7 +38,7 @@ class Window(Layout):
     @model_validator(mode="after")
     def _widths_are_ordered(self) -> Self:
         if self.max_width_px is not None and self.max_width_px < self.width_px:
-            raise ValueError(f"max_width_px must be at least width_px, which is {self.width_px}")
+            raise ValueError(f"method.roi.max_width_px must be at least width_px, {self.width_px}")
         return self
 
     def fixed(self, scan: Bscan, black: float) -> list[Roi]:

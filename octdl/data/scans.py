@@ -18,6 +18,7 @@ class Bscan:
     volume: StoredVolume
     frame: int
     columns: slice
+    axial_um: float | None
     low: float
     high: float
     has_tissue: bool
@@ -25,6 +26,16 @@ class Bscan:
     @property
     def dtype(self) -> str:
         return self.volume.dtype
+
+    @property
+    def is_blank(self) -> bool:
+        """A blank B-scan is neither trained on nor scored."""
+        return self.low == self.high
+
+    def ascans(self) -> np.ndarray | None:
+        """The complex A-scans, if the scan came as raw fringes."""
+        ascans = self.volume.ascans()
+        return None if ascans is None else ascans[self.frame, :, self.columns]
 
     def pixels(self) -> np.ndarray:
         return self.volume.pixels()[self.frame, :, self.columns]
@@ -51,7 +62,10 @@ class LabelledScans:
 def expand_to_bscans(
     sources: pd.DataFrame, volumes: Mapping[str, StoredVolume]
 ) -> tuple[pd.DataFrame, list[Bscan]]:
-    """Turn label table rows, with their `digest` and `frame_step`, into one row per B-scan."""
+    """Turn label table rows, with their `digest`, into one row per B-scan.
+
+    The table's `position` counts the frames of each label table row from 0.
+    """
     _check_pixel_types(sources, volumes)
     bscans, parents, problems = [], [], []
     for index, row in enumerate(sources.to_dict("records")):
@@ -66,22 +80,34 @@ def expand_to_bscans(
             ]
         columns = slice(row["first_column"], row["last_column"] + 1)
         measured = volume.measurements()[["low", "high", "has_tissue"]].tolist()
-        frames = range(frame_count)[row["first_frame"] : row["last_frame"] + 1 : row["frame_step"]]
-        bscans += [Bscan(volume, frame, columns, *measured[frame]) for frame in frames]
+        frames = range(frame_count)[row["first_frame"] : row["last_frame"] + 1]
+        axial_um = row["axial_um"] or volume.axial_um
+        bscans += [Bscan(volume, frame, columns, axial_um, *measured[frame]) for frame in frames]
         parents += [index] * len(frames)
     if problems:
         raise InputError(f"Correct these rows of the label table:{listing(problems)}")
     table = sources.iloc[parents].assign(frame=[bscan.frame for bscan in bscans])
-    kept = ["path", "frame", "first_column", "patient", "area", "volume", "label", "split"]
+    table["position"] = table["frame"] - table["first_frame"]
+    kept = [
+        "path",
+        "frame",
+        "position",
+        "first_column",
+        "patient",
+        "area",
+        "volume",
+        "label",
+        "split",
+    ]
     return table[kept].reset_index(drop=True), bscans
 
 
 def _check_pixel_types(sources: pd.DataFrame, volumes: Mapping[str, StoredVolume]) -> None:
-    floats = np.array([volumes[digest].dtype == "float32" for digest in sources["digest"]])
-    if floats.any() and not floats.all():
-        paths = sources["path"]
-        raise InputError(
-            f"{paths[floats].iloc[0]} has 32-bit or floating-point pixels and "
-            f"{paths[~floats].iloc[0]} 8- or 16-bit ones, which share no intensity scale. "
-            "Export all scans the same way."
-        )
+    examples = {}
+    for path, digest in zip(sources["path"], sources["digest"], strict=True):
+        floats = volumes[digest].dtype == "float32"
+        kind = "32-bit or floating-point pixels" if floats else "8- or 16-bit pixels"
+        examples["raw fringes" if volumes[digest].ascans_file else kind] = path
+    if len(examples) > 1:
+        kinds = " and ".join(f"{path} has {kind}" for kind, path in examples.items())
+        raise InputError(f"{kinds}, which share no intensity scale. Export all scans the same way.")

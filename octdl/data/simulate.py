@@ -1,5 +1,6 @@
-"""Writing a phantom data set: one TIFF stack per site, and a label table."""
+"""Writing a phantom data set: one file per site, and a label table."""
 
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,7 @@ import tifffile
 
 from octdl.errors import InputError
 from octdl.files import write_csv
-from octdl.imaging import phantom
+from octdl.imaging import phantom, phantom_fringes
 from octdl.progress import in_parallel
 
 # Patients take these in turn, so a third of them have both classes.
@@ -19,7 +20,14 @@ _LEAST_SIDE_PX = 16
 
 
 def simulate(
-    folder: Path, *, patients: int, frames: int, depth_px: int, width_px: int, seed: int
+    folder: Path,
+    *,
+    patients: int,
+    frames: int,
+    depth_px: int,
+    width_px: int,
+    seed: int,
+    fringes: bool = False,
 ) -> Path:
     """Write `folder/scans` and `folder/labels.csv`, and return the latter."""
     if min(patients, frames) < 1 or min(depth_px, width_px) < _LEAST_SIDE_PX or seed < 0:
@@ -40,17 +48,24 @@ def simulate(
         rows = []
         for label in _SITES[number % len(_SITES)]:
             disorder = phantom.draw_disorder(label == "tumour", rng)
-            pixels, _ = phantom.simulate_volume(
+            power, surface = phantom.backscatter(
                 patient, disorder, (frames, depth_px, width_px), rng
             )
-            file_name = f"{name}_{label}.tif"
-            tifffile.imwrite(
-                draft / file_name,
-                pixels,
-                imagej=True,
-                resolution=(1 / phantom.LATERAL_UM, 1 / phantom.AXIAL_UM),
-                metadata={"axes": "ZYX", "unit": "um", "spacing": phantom.FRAME_SPACING_UM},
-            )
+            file_name = f"{name}_{label}.{'npz' if fringes else 'tif'}"
+            if fringes:
+                spectra = phantom_fringes.simulate_fringes(
+                    power,
+                    surface,
+                    scatterer_um=phantom_fringes.scatterer_um(disorder),
+                    gvd_rad_per_mm=phantom_fringes.gvd_rad_per_mm(disorder),
+                    noise_db=patient.noise_db,
+                    rng=rng,
+                )
+                _write_fringes(draft / file_name, spectra)
+            else:
+                _write_stack(
+                    draft / file_name, phantom.simulate_image(power, patient.noise_db, rng)
+                )
             rows.append((f"{scans.name}/{file_name}", label, name))
         return rows
 
@@ -63,3 +78,19 @@ def simulate(
     rows = [row for patient_rows in written for row in patient_rows]
     write_csv(table, pd.DataFrame(rows, columns=["path", "label", "patient"]))
     return table
+
+
+def _write_stack(file: Path, pixels: np.ndarray) -> None:
+    tifffile.imwrite(
+        file,
+        pixels,
+        imagej=True,
+        resolution=(1 / phantom.LATERAL_UM, 1 / phantom.AXIAL_UM),
+        metadata={"axes": "ZYX", "unit": "um", "spacing": phantom.FRAME_SPACING_UM},
+    )
+
+
+def _write_fringes(file: Path, spectra: np.ndarray) -> None:
+    calibration, reference = phantom_fringes.system(spectra.shape[-1])
+    sizes = {"axial_um": phantom.AXIAL_UM, "lateral_um": phantom.LATERAL_UM}
+    np.savez(file, fringes=spectra, background=reference, **asdict(calibration) | sizes)

@@ -1,11 +1,11 @@
 """Stratified splits that keep each group of scans on one side."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from octdl.data.table import ROLES
 from octdl.errors import InputError, listing
@@ -19,7 +19,14 @@ class SplitSettings(Settings):
     scheme: Literal["kfold", "holdout", "leave_one_out"] | None
     folds: PositiveInt
     test_fraction: Fraction
-    val_fraction: Fraction
+    val_fraction: Annotated[float, Field(ge=0, lt=1)]
+    train_per_class: PositiveInt | None
+
+    @model_validator(mode="after")
+    def _only_holdout_has_a_training_size(self) -> Self:
+        if self.train_per_class and self.scheme != "holdout":
+            raise ValueError("split.train_per_class needs split.scheme=holdout")
+        return self
 
     def scheme_for(self, scans: pd.DataFrame) -> str:
         return self.scheme or ("fixed" if (scans["split"] != "").any() else "kfold")
@@ -51,20 +58,22 @@ def make_splits(scans: pd.DataFrame, settings: SplitSettings, seed: int) -> pd.D
         tests = _test_sides(has_class, settings, rng)
         folds = [np.where(test, "test", "train").astype(object) for test in tests]
     for roles in folds:
-        if "val" not in roles:
+        if settings.val_fraction and "val" not in roles:
             training = np.flatnonzero(roles == "train")
-            roles[training[_set_aside(has_class[training], settings.val_fraction, rng)]] = "val"
+            wanted = settings.val_fraction * has_class[training].sum(axis=0)
+            roles[training[_set_aside(has_class[training], wanted, rng)]] = "val"
 
     splits = pd.concat(
         pd.DataFrame({"fold": fold, "group": presence.index, "patient": patients, "role": roles})
         for fold, roles in enumerate(folds)
     ).reset_index(drop=True)
-    check_splits(splits, scans, settings.by)
+    check_splits(splits, scans, settings)
     return splits
 
 
-def check_splits(splits: pd.DataFrame, scans: pd.DataFrame, by: str) -> None:
+def check_splits(splits: pd.DataFrame, scans: pd.DataFrame, settings: SplitSettings) -> None:
     """Refuse a fold with a group on two sides, an empty side or a class missing from training."""
+    by = settings.by
     members = pd.DataFrame({"group": groups_of(scans, by), "label": scans["label"]})
     members = members.drop_duplicates()
     too_few = f"There are too few {by}s ({members['group'].nunique()}) for this split"
@@ -72,7 +81,7 @@ def check_splits(splits: pd.DataFrame, scans: pd.DataFrame, by: str) -> None:
         shared = split["group"][split["group"].duplicated()]
         if len(shared):
             raise InputError(f"Fold {fold} has the {by} {shared.iloc[0]} on two sides.")
-        for role in ROLES:
+        for role in ROLES if settings.val_fraction else ("train", "test"):
             if role not in set(split["role"]):
                 raise InputError(f"{too_few}: fold {fold} has none for {role}.")
         training = members["group"].isin(split["group"][split["role"] == "train"])
@@ -114,8 +123,12 @@ def _given_roles(scans: pd.DataFrame, groups: pd.Series, by: str) -> pd.Series:
 def _test_sides(
     has_class: np.ndarray, settings: SplitSettings, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
+    totals, repeats = has_class.sum(axis=0), range(settings.folds)
+    if settings.train_per_class:
+        wanted = np.minimum(settings.train_per_class, totals // 2)
+        return (~_set_aside(has_class, wanted, rng) for _ in repeats)
     if settings.scheme == "holdout":
-        return (_set_aside(has_class, settings.test_fraction, rng) for _ in range(settings.folds))
+        return (_set_aside(has_class, settings.test_fraction * totals, rng) for _ in repeats)
     if settings.scheme == "leave_one_out":
         fold_of = np.arange(len(has_class))
     else:
@@ -141,15 +154,14 @@ def _deal(has_class: np.ndarray, folds: int, rng: np.random.Generator) -> np.nda
     return fold_of
 
 
-def _set_aside(has_class: np.ndarray, fraction: float, rng: np.random.Generator) -> np.ndarray:
-    """Pick about `fraction` of each class's groups: at least one, but never a class's last."""
+def _set_aside(has_class: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Pick about `wanted` groups of each class: at least one, but never a class's last."""
     totals = has_class.sum(axis=0)
     left = totals.copy()
     picked = np.zeros(len(has_class), bool)
     for label in np.argsort(totals, kind="stable"):
-        wanted = max(round(fraction * totals[label]), 1)
         for group in rng.permutation(np.flatnonzero(has_class[:, label] & ~picked)):
-            if totals[label] - left[label] >= wanted:
+            if totals[label] - left[label] >= max(round(wanted[label]), 1):
                 break
             if (left[has_class[group]] > 1).all():
                 picked[group] = True

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from octdl.errors import InputError, listing
-from octdl.files import digest_of_file, digest_of_value, read_json, replacing, write_json
+from octdl.files import digest_of_file, digest_of_value, read_json, write_array, write_json
 from octdl.imaging.intensity import with_finite_values
 from octdl.imaging.surface import surface_of, tissue_mask
 from octdl.io.readers import files_of, read
@@ -24,6 +24,7 @@ from octdl.settings import Settings
 
 class SurfaceSettings(Settings):
     smooth_px: PositiveInt
+    opening_px: PositiveInt
     min_object_px: NonNegativeInt
     median_px: PositiveInt
 
@@ -36,6 +37,17 @@ class StoredVolume:
     measurements_file: Path
     shape: tuple[int, ...]
     dtype: str
+    axial_um: float | None
+    ascans_file: Path | None
+
+    @property
+    def digest(self) -> str:
+        return self.pixels_file.stem
+
+    def ascans(self) -> np.ndarray | None:
+        if self.ascans_file is None:
+            return None
+        return _mapped(self.ascans_file, self.shape, np.dtype(np.complex64))
 
     def pixels(self) -> np.ndarray:
         return _mapped(self.pixels_file, self.shape, np.dtype(self.dtype))
@@ -89,19 +101,33 @@ class Store:
     def _entry(self, scan: str, digest: str) -> StoredVolume:
         pixels_file = self._folder / "pixels" / f"{digest}.npy"
         measurements_file = self._surfaces / f"{digest}.npy"
-        if pixels_file.exists():
-            pixels = np.load(pixels_file, mmap_mode="r")
-        else:
-            pixels = _storable(read(scan).pixels)
-            _save(pixels_file, pixels)
+        ascans_file = self._folder / "ascans" / f"{digest}.npy"
+        sizes_file = pixels_file.with_suffix(".json")
+        if not pixels_file.exists():  # written last, so it vouches for the other two
+            volume = read(scan)
+            if volume.ascans is not None:
+                write_array(ascans_file, np.ascontiguousarray(volume.ascans, np.complex64))
+            if volume.axial_um:
+                write_json(
+                    sizes_file, {"axial_um": volume.axial_um, "lateral_um": volume.lateral_um}
+                )
+            write_array(pixels_file, _storable(volume.pixels))
+        pixels = np.load(pixels_file, mmap_mode="r")
         if not measurements_file.exists():
-            _save(measurements_file, self._measure(pixels))
-        return StoredVolume(pixels_file, measurements_file, pixels.shape, pixels.dtype.name)
+            write_array(measurements_file, self._measure(pixels))
+        return StoredVolume(
+            pixels_file,
+            measurements_file,
+            pixels.shape,
+            pixels.dtype.name,
+            read_json(sizes_file)["axial_um"] if sizes_file.exists() else None,
+            ascans_file if ascans_file.exists() else None,
+        )
 
     def _measure(self, pixels: np.ndarray) -> np.ndarray:
         measurements = np.empty(len(pixels), _measurements_dtype(pixels.shape[2]))
         for frame, bscan in enumerate(pixels):
-            mask = tissue_mask(bscan, self._surface.smooth_px, self._surface.min_object_px)
+            mask = tissue_mask(bscan, **self._surface.model_dump(exclude={"median_px"}))
             surface = surface_of(mask, self._surface.median_px)
             measurements[frame] = bscan.min(), bscan.max(), mask.any(), surface
         return measurements
@@ -118,11 +144,6 @@ def _storable(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype.kind in "ui" and pixels.itemsize <= 2:
         return np.ascontiguousarray(pixels, pixels.dtype.name)
     return np.ascontiguousarray(with_finite_values(pixels.astype(np.float32)))
-
-
-def _save(file: Path, array: np.ndarray) -> None:
-    with replacing(file) as draft:
-        np.save(draft, array)
 
 
 def _mapped(file: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

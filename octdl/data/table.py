@@ -15,11 +15,12 @@ from octdl.io.readers import files_of
 
 REQUIRED = ("path", "label", "patient")
 BOUNDS = ("first_frame", "last_frame", "first_column", "last_column")
-COLUMNS = (*REQUIRED, "area", "volume", "split", *BOUNDS)
+COLUMNS = (*REQUIRED, "area", "volume", "split", *BOUNDS, "axial_um")
 ROLES = ("train", "val", "test")
 TO_THE_END = 10**9  # stands for a blank last frame or column
 
 _ALL_COLUMNS = (*COLUMNS, "exclude")
+_LEAST_UM, _MOST_UM = 0.1, 100
 _HEALTHY_NAMES = {"normal", "benign", "healthy"}
 
 
@@ -59,6 +60,7 @@ def read_label_table(
     for name in BOUNDS:
         blank = TO_THE_END if name.startswith("last") else 0
         rows[name] = [int(float(cell)) if cell else blank for cell in rows[name]]
+    rows["axial_um"] = [_microns(cell) for cell in rows["axial_um"]]
     _refuse(file, list(_bad_parts(rows)))
 
     for name in ("label", "patient", "area", "volume"):
@@ -137,9 +139,16 @@ def _bad_cells(rows: pd.DataFrame) -> Iterator[tuple[int, str]]:
                 yield row["row"], str(error)
         if has_split and row["split"] not in ROLES:
             yield row["row"], f"split is '{row['split']}', not train, val or test"
+        if row["axial_um"] and not _LEAST_UM <= _microns(row["axial_um"]) <= _MOST_UM:
+            yield row["row"], f"axial_um is '{row['axial_um']}', not {_LEAST_UM} to {_MOST_UM} µm"
         for name in BOUNDS:
             if not re.fullmatch(r"(\d{1,9}(\.0{1,2})?)?", row[name]):
                 yield row["row"], f"{name} is '{row[name]}', not a whole number from 0"
+
+
+def _microns(cell: str) -> float:
+    """0 if the cell is no number. No pixel is thousands of microns, so a comma is decimal."""
+    return float(cell.replace(",", ".")) if re.fullmatch(r"\d*[.,]?\d+", cell) else 0.0
 
 
 def _bad_parts(rows: pd.DataFrame) -> Iterator[tuple[int, str]]:

@@ -1,7 +1,8 @@
 """The mapping from stored pixel values to the scale that methods see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil, floor, log2
 
 import numpy as np
 
@@ -24,6 +25,19 @@ class IntensityMap:
                 lowest, highest = ranges.get(dtype, (low, high))
                 ranges[dtype] = min(lowest, low), max(highest, high)
         return cls(ranges)
+
+    @classmethod
+    def from_json(cls, ranges: Mapping[str, Sequence[float]]) -> "IntensityMap":
+        return cls({dtype: (low, high) for dtype, (low, high) in ranges.items()})
+
+    def rounded(self) -> "IntensityMap":
+        """Widened to round numbers, such as 0 to 4096 for 12-bit data. 8 bits are 0 to 255."""
+        ranges = {}
+        for dtype, (low, high) in self.ranges.items():
+            step = 2.0 ** ceil(log2(high - low)) / 4
+            round_range = floor(low / step) * step, ceil(high / step) * step
+            ranges[dtype] = (0.0, 255.0) if dtype == "uint8" else round_range
+        return IntensityMap(ranges)
 
     def range_of(self, dtype: str) -> tuple[float, float]:
         """The values that map to 0 and 1. An integer type unseen in training is scaled by depth."""

@@ -50,10 +50,10 @@ def draw_disorder(tumour: bool, rng: np.random.Generator) -> float:
     return float(np.clip(rng.normal(_MEAN_DISORDER[tumour], _DISORDER_SD), 0, 1))
 
 
-def simulate_volume(
+def backscatter(
     patient: Patient, disorder: float, shape: tuple[int, int, int], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return 8-bit pixels `[frame, depth, width]` and the true surface rows `[frame, width]`."""
+    """The mean power from each voxel `[frame, depth, width]`, and the surface `[frame, width]`."""
     surface = _surface_rows(shape, rng)
     depth_um = (np.arange(shape[1])[:, None] - surface[:, None, :]).astype(np.float32) * AXIAL_UM
     density = _density(patient, disorder, depth_um, rng) * (depth_um >= 0)
@@ -61,14 +61,18 @@ def simulate_volume(
     attenuation_per_um = patient.attenuation_per_mm / 1000 * (1 + 0.5 * disorder) * density
     transmitted = np.exp(-2 * AXIAL_UM * np.cumsum(attenuation_per_um, axis=1))
     glint = 2 * np.exp(-((depth_um / AXIAL_UM) ** 2))
-    power = (density + glint) * transmitted * 10 ** (patient.gain_db / 10)
+    return (density + glint) * transmitted * 10 ** (patient.gain_db / 10), surface
 
+
+def simulate_image(power: np.ndarray, noise_db: float, rng: np.random.Generator) -> np.ndarray:
+    """The 8-bit B-scans of that `backscatter`."""
+    shape = power.shape
     psf_sd_px = np.divide(_PSF_SD_UM, (FRAME_SPACING_UM, AXIAL_UM, LATERAL_UM))
     speckle = _smooth_noise((2, *shape), (0, *psf_sd_px), rng)  # real and imaginary parts
-    noise = rng.standard_normal((2, *shape), np.float32) * 10 ** (patient.noise_db / 20)
+    noise = rng.standard_normal((2, *shape), np.float32) * 10 ** (noise_db / 20)
     decibels = 10 * np.log10(np.mean((np.sqrt(power) * speckle + noise) ** 2, axis=0))
     grey = np.clip((decibels - _FLOOR_DB) / DYNAMIC_RANGE_DB, 0, 1)
-    return np.round(255 * grey).astype(np.uint8), surface
+    return np.round(255 * grey).astype(np.uint8)
 
 
 def _surface_rows(shape: tuple[int, int, int], rng: np.random.Generator) -> np.ndarray:

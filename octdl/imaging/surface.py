@@ -50,21 +50,25 @@ def surface_of(mask: np.ndarray, median_px: int) -> np.ndarray:
     return ndimage.median_filter(rows.round().astype(np.int32), median_px, mode="nearest")
 
 
-def tissue_mask(bscan: np.ndarray, smooth_px: int, min_object_px: int) -> np.ndarray:
+def tissue_mask(
+    bscan: np.ndarray, smooth_px: int, min_object_px: int, opening_px: int = 1
+) -> np.ndarray:
     """Objects of at least `min_object_px` pixels above the Otsu threshold, padding aside.
 
     Averaging `smooth_px` columns first keeps noisy air from joining up into large objects,
-    and does not blur the depth of a level surface.
+    and does not blur the depth of a level surface. An opening removes thin lines.
     """
 
     def bright_objects(pixels: np.ndarray, valid: np.ndarray) -> np.ndarray:
         smooth = ndimage.uniform_filter1d(pixels, smooth_px, axis=1)
         bright = valid & (smooth > threshold_otsu(smooth[valid]))
+        if opening_px > 1:
+            bright = ndimage.grey_opening(bright, (opening_px, opening_px))
         objects, _ = ndimage.label(bright, _EIGHT_CONNECTED)
         large = np.bincount(objects[bright], minlength=1) >= max(min_object_px, 1)
         return large.take(objects)
 
-    padding = _white_padding(bscan)
+    padding = white_padding(bscan)
     if padding.any() and not padding.all():
         mask = bright_objects(np.where(padding, bscan.min(), bscan), ~padding)
         if mask.any():  # otherwise what looked like padding is saturated tissue
@@ -72,7 +76,7 @@ def tissue_mask(bscan: np.ndarray, smooth_px: int, min_object_px: int) -> np.nda
     return bright_objects(bscan, np.ones_like(padding))
 
 
-def _white_padding(bscan: np.ndarray) -> np.ndarray:
+def white_padding(bscan: np.ndarray) -> np.ndarray:
     """White regions on the top or bottom edge, as left by shifting or rotating a scan.
 
     Such padding always holds a corner. A saturated tissue layer reaches only the sides.

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from octdl.errors import InputError, first_line
+from octdl.io.fringes import read_fringes
 from octdl.io.pictures import read_picture, read_tiff
 from octdl.io.volume import Volume
 
@@ -19,6 +20,7 @@ READERS: dict[str, Callable[[Path], Volume]] = {
     ".bmp": read_picture,
     ".tif": read_tiff,
     ".tiff": read_tiff,
+    ".npz": read_fringes,
 }
 
 
@@ -34,7 +36,9 @@ def read(path: str | PathLike[str]) -> Volume:
                 f"{file} is {_frame_format(other)}, but {files[0].name} is {_frame_format(first)}. "
                 "Frames in one folder must match; give each file its own row instead."
             )
-    return replace(first, pixels=np.concatenate([part.pixels for part in (first, *others)]))
+    pixels = np.concatenate([part.pixels for part in (first, *others)])
+    ascans = [part.ascans for part in (first, *others) if part.ascans is not None]
+    return replace(first, pixels=pixels, ascans=np.concatenate(ascans) if ascans else None)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -57,7 +61,7 @@ def _numeric_order(file: Path) -> list[int | str]:
 
 def _frame_format(volume: Volume) -> str:
     _, depth, width = volume.pixels.shape
-    return f"{depth}×{width} {volume.pixels.dtype}"
+    return f"{depth}×{width} {volume.pixels.dtype if volume.ascans is None else 'fringes'}"
 
 
 def _read_file(file: Path) -> Volume:

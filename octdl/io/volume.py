@@ -12,3 +12,5 @@ class Volume:
     pixels: np.ndarray
     axial_um: float | None = None
     lateral_um: float | None = None
+    ascans: np.ndarray | None = None
+    """For raw fringes, the complex A-scans whose decibels are `pixels`."""

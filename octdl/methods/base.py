@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 from pytorch_lightning.loggers import TensorBoardLogger
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
 from octdl.evaluation.aggregation import mean_by_unit
+from octdl.methods.trainer import build_trainer
 from octdl.progress import Report
 from octdl.settings import Settings
 
@@ -40,12 +42,16 @@ class Method(ABC, Generic[SettingsT]):
     settings_type: ClassVar[type[Settings]]
     """The type of the `method` section of the method's file in `conf/method`."""
 
+    uses_trainer: ClassVar[bool] = False
+    """Whether it trains by epochs, and so needs validation scans and heeds `trainer.*`."""
+
     def __init__(self, settings: SettingsT, trainer: Mapping[str, Any]) -> None:
         self.settings = settings
         self.trainer_arguments = trainer
 
     def prepare(self) -> None:
         """Fetch and check what `fit` needs, so that a mistake shows before any work is done."""
+        build_trainer(self.trainer_arguments, logger=False)
 
     @abstractmethod
     def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
@@ -55,9 +61,19 @@ class Method(ABC, Generic[SettingsT]):
     def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
         """Score each B-scan, regardless of the others."""
 
-    def score_units(self, scores: Scores, units: np.ndarray) -> Scores:
+    def score_units(
+        self, scans: Sequence[Bscan], scores: Scores, level: str, units: np.ndarray
+    ) -> Scores:
         """Score the volumes, areas or patients that `units` numbers, in order of number."""
         return Scores(*(mean_by_unit(rows, units) for rows in scores))
+
+    def feature_table(self, scans: Sequence[Bscan]) -> pd.DataFrame | None:
+        """Named features for users to open, one row per scan, if the method has any."""
+        return None
+
+    def remarks(self) -> dict[str, float | str]:
+        """Facts about the last fit for the results' notes. Numbers are averaged over the fits."""
+        return {}
 
     @abstractmethod
     def save(self, folder: Path) -> None:

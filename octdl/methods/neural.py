@@ -37,6 +37,7 @@ NeuralSettingsT = TypeVar("NeuralSettingsT", bound=NeuralSettings)
 class NeuralMethod(Method[NeuralSettingsT]):
     """A subclass supplies the network and its input size."""
 
+    uses_trainer = True
     network: nn.Module
 
     @property
@@ -50,9 +51,6 @@ class NeuralMethod(Method[NeuralSettingsT]):
 
     def initialise(self, data: FoldDataModule) -> None:
         """Give `self.network` its starting point."""
-
-    def prepare(self) -> None:
-        build_trainer(self.trainer_arguments, logger=False)
 
     def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
         settings = self.settings
@@ -106,7 +104,7 @@ class NeuralMethod(Method[NeuralSettingsT]):
 
     def load(self, folder: Path) -> None:
         saved = read_json(folder / "model.json")
-        intensity = IntensityMap({dtype: (a, b) for dtype, (a, b) in saved["intensity"].items()})
+        intensity = IntensityMap.from_json(saved["intensity"])
         self._class_count = saved["class_count"]
         self._preprocessing = Preprocessing(self.settings.roi, intensity, self.input_size)
         self.network = self.build_network(self._class_count)

@@ -1,5 +1,8 @@
 """The short table that ends a command."""
 
+import re
+from itertools import chain
+
 import pandas as pd
 from rich import box
 from rich.console import Console
@@ -38,7 +41,8 @@ def print_summary(metrics: pd.DataFrame, classes: list[str], positive: str) -> N
                 notes.append(f"{method} is incomplete: some folds have not been run.")
             if first["unscored"]:
                 notes.append(f"{method} left {first['unscored']} blank or tiny B-scans unscored.")
-        notes += [note for note in rows["note"].unique() if note]
+        sentences = (re.split(r"(?<=\.) ", note) for note in rows["note"].unique() if note)
+        notes += dict.fromkeys(chain.from_iterable(sentences))
         console.print(f"\nTest results, {protocol}")
         console.print(table)
         console.print("\n".join(notes), soft_wrap=True)

@@ -12,6 +12,7 @@ from octdl.data.store import Store
 from octdl.data.table import COLUMNS, LabelTable, positive_class, read_label_table
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import units_by_level
+from octdl.files import write_csv
 from octdl.progress import progress, say
 from octdl.study.fitting import Fitter
 from octdl.study.folder import Fit, StudyFolder
@@ -38,14 +39,15 @@ def train(
     job.method.prepare()
 
     scans, labelled = _store_scans(job, table, study)
+    in_use = scans[scans["position"] % settings.data.frame_step == 0]
     scheme = settings.split.scheme_for(scans)
     protocol = job.protocol(scheme)
     with study.lock():
         study.keep_splits(
-            protocol, settings.seed, lambda: make_splits(scans, settings.split, settings.seed)
+            protocol, settings.seed, lambda: make_splits(in_use, settings.split, settings.seed)
         )
     splits = study.splits(protocol, settings.seed)
-    check_splits(splits, scans, settings.split.by)
+    check_splits(splits, in_use, settings.split)
 
     description = study.description()
     fits = [
@@ -64,7 +66,9 @@ def train(
     say(f"{job.name}, {protocol}, seed {settings.seed}: {len(missing)} of {len(fits)} fits to run.")
     positive = table.classes.index(description["positive"])
     fitter = Fitter(study, job.method, labelled, table.classes, positive, settings.data.workers)
-    _run_fits(fitter, missing, splits, groups_of(scans, settings.split.by))
+    _run_fits(fitter, missing, splits, groups_of(in_use, settings.split.by).reindex(scans.index))
+    if missing:
+        _save_features(job, in_use, labelled, study)
     return write_results(study.path)
 
 
@@ -83,8 +87,8 @@ def _store_scans(
     wanted = settings.positive and positive_class(table.classes, settings.positive)
     store = Store(study.cache, settings.surface)
     digests = store.digests(list(table.rows["file"].unique()))
-    rows = table.rows.assign(digest=table.rows["file"].map(digests), frame_step=settings.frame_step)
-    sources = rows[[*COLUMNS, "frame_step", "digest"]]
+    rows = table.rows.assign(digest=table.rows["file"].map(digests))
+    sources = rows[[*COLUMNS, "digest"]]
     study.check_data(sources, wanted)
 
     scans, bscans = expand_to_bscans(rows, store.add(digests))
@@ -115,3 +119,11 @@ def _run_fits(fitter: Fitter, fits: list[Fit], splits: pd.DataFrame, groups: pd.
 
             role_of = splits[splits["fold"] == fit.fold].set_index("group")["role"]
             fitter.run(fit, groups.map(role_of).to_numpy(), report_fit)
+
+
+def _save_features(job: Job, scans: pd.DataFrame, data: LabelledScans, study: StudyFolder) -> None:
+    features = job.method.feature_table([data.scans[row] for row in scans.index])
+    if features is not None:
+        described = scans.drop(columns=["position", "split"]).reset_index(drop=True)
+        file = study.features_file(job.name + job.frames_suffix)
+        write_csv(file, pd.concat([described, features], axis=1))

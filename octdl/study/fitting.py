@@ -57,6 +57,7 @@ class Fitter:
             self.method.save(folder)
             write_csv(folder / "scores.csv", scores)
             details = {
+                "remarks": self.method.remarks(),
                 "seconds": round(time.monotonic() - started, 1),
                 "versions": {package: version(package) for package in _RECORDED_PACKAGES},
             }
@@ -70,7 +71,9 @@ class Fitter:
         )
         seed = int(np.random.SeedSequence([fit.seed, fit.fold]).generate_state(1)[0])
         self.method.fit(
-            FoldDataModule(train, val, self.classes, seed=seed, workers=self.workers),
+            FoldDataModule(
+                train, val, self.classes, positive=self.positive, seed=seed, workers=self.workers
+            ),
             Monitor(logger, lambda done, doing: report(_TRAINING_SHARE * done, doing)),
         )
         scores = self.method.score(
@@ -84,9 +87,13 @@ class Fitter:
         cut = len(val.scans)
         for role, side, rows in (("val", val, slice(cut)), ("test", test, slice(cut, None))):
             of_side = Scores(*(probabilities[rows] for probabilities in scores))
-            for level in levels:
+            for level in levels if side.scans else ():
                 units = side.units[level]
-                pooled = of_side if level == "bscan" else self.method.score_units(of_side, units)
+                pooled = (
+                    of_side
+                    if level == "bscan"
+                    else self.method.score_units(side.scans, of_side, level, units)
+                )
                 columns = {f"p{c}": column for c, column in enumerate(pooled.augmented.T)}
                 columns |= {f"plain{c}": column for c, column in enumerate(pooled.plain.T)}
                 names = {"role": role, "level": level, "unit": np.unique(units)}

@@ -3,6 +3,7 @@
     study.json                    format version, classes, the digest of the data
     sources.csv, scans.csv        the label table's rows with their files' digests; their B-scans
     cache/                        the store
+    features/NAME.csv             a handcrafted method's features
     fits/PROTOCOL/seedS/          splits.csv, and NAME/foldK/ for each fit
 
 A fit is finished once its `fit.json` exists, which is written last.
@@ -29,6 +30,7 @@ TEXT_COLUMNS = (
 )
 
 _RECORD = "fit.json"
+_WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +77,12 @@ class StudyFolder:
         run = self._fits / fit.protocol / f"seed{fit.seed}"
         return run / _folder_name(fit.name) / f"fold{fit.fold}"
 
+    def features_file(self, name: str) -> Path:
+        return self.path / "features" / f"{_folder_name(name)}.csv"
+
+    def remarks(self, fit: Fit) -> dict[str, float | str]:
+        return read_json(self.folder_of(fit) / _RECORD)["remarks"]
+
     def is_finished(self, fit: Fit) -> bool:
         return (self.folder_of(fit) / _RECORD).exists()
 
@@ -111,7 +119,7 @@ class StudyFolder:
     def check_data(self, sources: pd.DataFrame, positive: str | None) -> None:
         """Refuse to overwrite what is no study, or to mix results from different data."""
         if not self._description.exists():
-            own = ("fits", "sources.csv", "scans.csv", *RESULT_FILES)
+            own = ("fits", "features", "sources.csv", "scans.csv", *RESULT_FILES)
             if taken := [name for name in own if (self.path / name).exists()]:
                 raise InputError(
                     f"{self.path} is not a study, but has {taken[0]}, which a study would "
@@ -139,7 +147,8 @@ class StudyFolder:
         """Record the data, which `check_data` has let in. Splits of earlier data are dropped."""
         digest = digest_of_sources(sources)
         if self._description.exists() and self.description()["data_digest"] != digest:
-            shutil.rmtree(self._fits, ignore_errors=True)
+            for folder in (self._fits, self.path / "features"):
+                shutil.rmtree(folder, ignore_errors=True)
             for name in RESULT_FILES:
                 (self.path / name).unlink(missing_ok=True)
         header = {"format_version": FORMAT_VERSION, "data_digest": digest}
@@ -158,6 +167,8 @@ def digest_of_sources(sources: pd.DataFrame) -> str:
 
 def _folder_name(name: str) -> str:
     """A folder name that is valid, and differs for different names, on every file system."""
+    if re.fullmatch(r"[a-z0-9_]{1,40}", name) and not re.fullmatch(_WINDOWS_DEVICES, name):
+        return name
     plain = re.sub(r"[^a-z0-9]+", "_", name.lower())[:40].strip("_")
     return f"{plain}-{digest_of_value(name)[:6]}"
 

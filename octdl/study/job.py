@@ -14,7 +14,7 @@ from octdl.data.store import SurfaceSettings
 from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value
 from octdl.methods.base import Method
-from octdl.settings import Settings
+from octdl.settings import Settings, as_list
 from octdl.study.overrides import composed, flattened
 
 _SettingsT = TypeVar("_SettingsT", bound=Settings)
@@ -34,7 +34,7 @@ _INCIDENTAL_TRAINER_KEYS = {
     "profiler",
 }
 
-_Labels = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
+_Labels = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class DataSettings(Settings):
@@ -70,11 +70,18 @@ class Job:
         """A name that all splits of equal settings share, and no others."""
         split = self.settings.split
         name = f"{split.by}_{scheme}{split.folds if scheme in ('kfold', 'holdout') else ''}"
-        if scheme == "holdout" and split.test_fraction != self.default_split.test_fraction:
+        if split.train_per_class:
+            name += f"_train{split.train_per_class}"
+        elif scheme == "holdout" and split.test_fraction != self.default_split.test_fraction:
             name += f"_test{split.test_fraction}"
         if split.val_fraction != self.default_split.val_fraction:
-            name += f"_val{split.val_fraction}"
-        return name
+            name += f"_val{split.val_fraction:g}"
+        return name + self.frames_suffix
+
+    @property
+    def frames_suffix(self) -> str:
+        step = self.settings.data.frame_step
+        return f"_step{step}" if step > 1 else ""
 
 
 def make_job(overrides: Sequence[str]) -> Job:
@@ -82,7 +89,11 @@ def make_job(overrides: Sequence[str]) -> Job:
     _, default_settings, default_method = _parsed(composed([f"method={method_name}"]))
     identity = {"method": method_name} | _identity(settings, method)
     defaults = {"method": method_name} | _identity(default_settings, default_method)
-    changed = {key: value for key, value in identity.items() if value != defaults.get(key)}
+    changed = {
+        key: value for key, value in identity.items() if (key, value) not in defaults.items()
+    }
+    if method.uses_trainer and not settings.split.val_fraction:
+        raise InputError(f"method={method_name} needs validation scans. Set split.val_fraction.")
     name = settings.name or _derived_name(method_name, changed)
     return Job(settings, method, method_name, name, identity, default_settings.split)
 
@@ -100,10 +111,13 @@ def _checked(kind: type[_SettingsT], values: Mapping[str, Any], prefix: str) -> 
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        problems = (
-            f"{prefix}{'.'.join(map(str, problem['loc']))}={problem['input']}: {problem['msg']}."
-            for problem in error.errors()
-        )
+        problems = []
+        for problem in error.errors():
+            key = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))
+            if problem["type"] == "value_error":  # one of octdl's own sentences
+                problems.append(f"{problem['ctx']['error']}.")
+            else:
+                problems.append(f"{key}={problem['input']}: {problem['msg']}.")
         raise InputError("\n".join(problems)) from error
 
 
@@ -111,7 +125,7 @@ def _identity(settings: JobSettings, method: Method[Any]) -> dict[str, Any]:
     trainer = {k: v for k, v in settings.trainer.items() if k not in _INCIDENTAL_TRAINER_KEYS}
     sections = {
         "method": method.settings.model_dump(),
-        "trainer": trainer,
+        "trainer": trainer if method.uses_trainer else {},
         "data.surface": settings.data.surface.model_dump(),
     }
     return {key: _comparable(key, value) for key, value in flattened(sections)}

@@ -64,13 +64,14 @@ def write_results(path: Path) -> Study:
             own = list(group)
             own_splits = [splits[protocol, seed] for seed in {fit.seed for fit in own}]
             leaky = any(map(_shares_patients, own_splits))
+            notes = [_LEAKY] * leaky + _remarks(name, [folder.remarks(fit) for fit in own])
             decided = _decided(study, folder, own, scans)
             predictions = _prediction_table(study, decided, scans)
             per_bscan = predictions["level"] == "bscan"
             for file, table in {
                 "predictions.csv": predictions[per_bscan].drop(columns="level"),
                 "group_predictions.csv": _group_table(predictions[~per_bscan]),
-                "metrics.csv": _metric_table(study, decided, own, own_splits, leaky),
+                "metrics.csv": _metric_table(study, decided, own, own_splits, notes),
             }.items():
                 tables[file].append(
                     _led_by(table, method=name).assign(protocol=protocol, leaky=leaky)
@@ -82,6 +83,13 @@ def write_results(path: Path) -> Study:
 
 def _led_by(table: pd.DataFrame, **columns: object) -> pd.DataFrame:
     return table.assign(**columns)[[*columns, *table.columns]]
+
+
+def _remarks(name: str, of_fits: list[dict[str, float | str]]) -> list[str]:
+    return [
+        f"{name}, {key}: {f'{values.mean():.3g}' if values.dtype.kind == 'f' else values.iloc[0]}."
+        for key, values in pd.DataFrame(of_fits).items()
+    ]
 
 
 def _shares_patients(splits: pd.DataFrame) -> bool:
@@ -131,7 +139,11 @@ def _group_table(predictions: pd.DataFrame) -> pd.DataFrame:
 
 
 def _metric_table(
-    study: Study, decided: pd.DataFrame, fits: list[Fit], splits: list[pd.DataFrame], leaky: bool
+    study: Study,
+    decided: pd.DataFrame,
+    fits: list[Fit],
+    splits: list[pd.DataFrame],
+    notes: list[str],
 ) -> pd.DataFrame:
     pooled = fits[0].scheme == "leave_one_out"
     table = metric_table(decided, pool_auc=pooled)
@@ -139,11 +151,9 @@ def _metric_table(
     after_value = list(table.columns).index("value") + 1
     table.insert(after_value, "high", np.nan)
     table.insert(after_value, "low", np.nan)
-    notes = (
-        [_LEAKY] * leaky + [_POOLED] * (pooled and metric == "auc") for metric in table["metric"]
-    )
+    by_row = (notes + [_POOLED] * (pooled and metric == "auc") for metric in table["metric"])
     return table.assign(
         folds_done=len(fits),
         folds=sum(split["fold"].nunique() for split in splits),
-        note=[" ".join(parts) for parts in notes],
+        note=[" ".join(parts) for parts in by_row],
     )

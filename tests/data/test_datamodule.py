@@ -28,7 +28,7 @@ def scans_of(tmp_path):
 def serving(
     scans, layout=WINDOW, *, val=None, workers=0, oversample=False, flip=True, size=(40, 32)
 ):
-    data = FoldDataModule(scans, val or scans, "ab", seed=0, workers=workers)
+    data = FoldDataModule(scans, val or scans, "ab", positive=1, seed=0, workers=workers)
     preprocessing = Preprocessing(layout, data.intensity, size)
     data.serve_crops(preprocessing, batch_size=10, oversample=oversample, flip=flip)
     return data

@@ -9,8 +9,14 @@ from octdl.errors import InputError
 
 
 def settings(**changes):
-    usual = {"by": "patient", "scheme": None, "folds": 5}
-    return SplitSettings(**usual | changes, test_fraction=0.2, val_fraction=0.15)
+    usual = {
+        "by": "patient",
+        "scheme": None,
+        "folds": 5,
+        "val_fraction": 0.15,
+        "train_per_class": None,
+    }
+    return SplitSettings(**usual | changes, test_fraction=0.2)
 
 
 def scans_of(labels_by_patient, frames=2):
@@ -89,10 +95,10 @@ def test_the_check_finds_a_shared_group_and_an_untrained_class():
     scans = scans_of("aaaabbbb")
     splits = make_splits(scans, settings(folds=2), 0)
     with pytest.raises(InputError, match="P000 on two sides"):
-        check_splits(pd.concat([splits, splits[:1].assign(role="test")]), scans, "patient")
+        check_splits(pd.concat([splits, splits[:1].assign(role="test")]), scans, settings())
     splits.loc[splits["patient"] >= "P004", "role"] = "test"
     with pytest.raises(InputError, match="none of class b"):
-        check_splits(splits, scans, "patient")
+        check_splits(splits, scans, settings())
 
 
 def test_a_split_column_is_followed_and_checked():

@@ -55,16 +55,18 @@ def test_a_changed_setting_rebuilds_surfaces_but_not_pixels(table, tmp_path):
     assert new_entries(cache, lambda: store.add(digests)) == ["surfaces", "surfaces"]
 
 
-def test_annotated_parts_and_frame_steps(table, tmp_path):
+def test_annotated_parts(table, tmp_path):
     table.write_text(
         "path,label,patient,first_frame,first_column,last_column\n"
         "001.tif,a,P,,,39\n001.tif,b,P,1,40,\n"
     )
-    scans = stored(table, tmp_path / "cache", frame_step=2).scans
+    scans = stored(table, tmp_path / "cache").scans
     assert [(s.frame, s.pixels().shape[1], len(s.surface())) for s in scans] == [
         (0, 40, 40),
+        (1, 40, 40),
         (2, 40, 40),
         (1, 50, 50),
+        (2, 50, 50),
     ]
     table.write_text("path,label,patient,last_frame\n000.tif,a,P,\n001.tif,b,P,3\n")
     with pytest.raises(InputError, match=r"row 3: last_frame is 3, but 001\.tif has frames 0 to 2"):

@@ -5,14 +5,20 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.metrics import balanced_accuracy_score
 
-from octdl.evaluation.thresholds import UNSCORED, best_threshold, decide, validation_threshold
+from octdl.evaluation.thresholds import (
+    UNSCORED,
+    balanced,
+    best_threshold,
+    decide,
+    validation_threshold,
+)
 
 SCORES = np.array([0.1, 0.2, 0.6, 0.4, 0.9])
 DISEASED = np.array([False, False, False, True, True])
 
 
 def test_worked_example():
-    threshold = best_threshold(SCORES, DISEASED, np.ones(5))
+    threshold = best_threshold(SCORES, DISEASED, balanced(np.ones(5), DISEASED))
     assert threshold == pytest.approx(0.3)
     assert balanced_accuracy_score(DISEASED, threshold <= SCORES) == pytest.approx(5 / 6)
 
@@ -26,7 +32,9 @@ def test_no_other_threshold_does_better(seed):
         return balanced_accuracy_score(diseased, scores >= threshold, sample_weight=weights)
 
     best = max(map(accuracy, np.unique(scores)))
-    assert accuracy(best_threshold(scores, diseased, weights)) == pytest.approx(best)
+    assert accuracy(best_threshold(scores, diseased, balanced(weights, diseased))) == pytest.approx(
+        best
+    )
 
 
 @pytest.mark.parametrize("frames", [1, 50])

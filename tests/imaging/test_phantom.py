@@ -13,7 +13,9 @@ PATIENT = phantom.Patient(
 
 
 def volume(disorder, patient=PATIENT, frames=8):
-    return phantom.simulate_volume(patient, disorder, (frames, 256, 400), np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    power, surface = phantom.backscatter(patient, disorder, (frames, 256, 400), rng)
+    return phantom.simulate_image(power, patient.noise_db, rng), surface
 
 
 def flat_decibels(disorder, patient=PATIENT):

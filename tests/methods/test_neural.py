@@ -37,7 +37,7 @@ def fit(scans, tmp_path_factory):
         method = make_job(overrides).method
         method.prepare()
         data = FoldDataModule(
-            scans.take(np.arange(36)), scans.take(np.arange(36, 48)), "ab", seed=0
+            scans.take(np.arange(36)), scans.take(np.arange(36, 48)), "ab", positive=1, seed=0
         )
         logger = TensorBoardLogger(tmp_path_factory.mktemp("logs"), default_hp_metric=False)
         method.fit(data, Monitor(logger, ignore))

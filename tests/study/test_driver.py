@@ -57,7 +57,7 @@ def test_the_metrics_follow_from_the_predictions(study):
 
 
 def test_tensorboard_gets_curves_settings_and_rois(study):
-    tags = EventAccumulator(str(next(study.path.glob("fits/*/*/b-*/fold0")))).Reload().Tags()
+    tags = EventAccumulator(str(next(study.path.glob("fits/*/*/b/fold0")))).Reload().Tags()
     curves = {"train/loss", "train/learning_rate", "val/loss", "val/auc", "test/area_accuracy"}
     assert curves <= set(tags["scalars"])
     assert (tags["images"], tags["tensors"]) == (["train/rois"], ["settings/text_summary"])
@@ -81,12 +81,12 @@ def test_test_patients_do_not_touch_the_model_or_its_threshold(study, own_data, 
     other = octdl.train(own_data, tmp_path / "other", [*QUICK_RESNET, "name=a", "fold=0"])
     assert set(other.predictions["threshold"]) == set(tested["threshold"])
     for name in ("model.safetensors", "model.json"):
-        files = (next(s.path.glob(f"fits/*/*/a-*/fold0/{name}")) for s in (study, other))
+        files = (next(s.path.glob(f"fits/*/*/a/fold0/{name}")) for s in (study, other))
         assert len({file.read_bytes() for file in files}) == 1
 
 
 def test_a_repeat_runs_only_the_unfinished_fit(study, own_study, own_data):
-    next(own_study.glob("fits/*/*/a-*/fold1/fit.json")).unlink()
+    next(own_study.glob("fits/*/*/a/fold1/fit.json")).unlink()
     before = snapshot(own_study / "fits")
     again = octdl.train(own_data, own_study, [*QUICK_RESNET, "name=a"])
     after = snapshot(own_study / "fits")
@@ -110,7 +110,7 @@ def test_an_interrupted_fit_does_not_count(phantom, tmp_path, monkeypatch):
     ("change", "message"),
     [
         ("trainer.max_epochs=3", "max_epochs was 2 and is now 3"),
-        ("data.frame_step=2", "differs in frame_step"),
+        ("data.classes.benign=normal", "differs in label"),
         ("data.positive=normal", "data.positive=tumour"),
         ("fold=3", "folds 0 to 2"),
     ],

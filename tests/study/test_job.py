@@ -14,6 +14,7 @@ from octdl.study.overrides import options
         (["trainer.max_epochs=200", "trainer.accelerator=cpu", "data.workers=2"], "resnet"),
         (["trainer.max_epochs=15", "method.separable=true"], "resnet_separable-True_max_epochs-15"),
         (["method.input_size=[64,32]"], "resnet_input_size-64x32"),
+        (["method=dft_csac", "trainer.max_epochs=3"], "dft_csac"),
         (["method.plateau=null"], "resnet_plateau-None"),
         (["name=007 ${é}"], "007 ${é}"),
     ],
@@ -36,7 +37,12 @@ def test_the_papers_recipes():
 
 def test_each_paper_has_its_method_and_protocol():
     jobs = {name: make_job([f"experiment={name}"]) for name in options("experiment")}
-    assert {name: (job.name, job.protocol("holdout")) for name, job in jobs.items()} == {
+    assert {
+        name: (job.name, job.protocol(job.settings.split.scheme)) for name, job in jobs.items()
+    } == {
+        "garcia_allende2011": ("morphology", "patient_leave_one_out_val0"),
+        "luo2019": ("contours", "bscan_holdout1_train500_val0"),
+        "photiou2025": ("scores", "patient_leave_one_out_val0_step5"),
         "luo2022": ("resnet", "area_holdout1_test0.244_val0.186"),
         "saratxaga2021": ("xception", "area_holdout6_test0.1_val0.111"),
     }
@@ -70,7 +76,11 @@ def test_users_words_need_no_quoting():
         ("metod=resnet", "Did you mean method"),
         ("+method.lr=1", "no setting method.lr"),
         ("method.backbone=resnet18", "belongs to method=xception"),
-        ("method=resent", "resnet, xception"),
+        ("split.val_fraction=0", "needs validation"),
+        ("split.train_per_class=5", "needs split.scheme=holdout"),
+        ("method=contours method.features=[S6]", "method.features=S6"),
+        ("method=contours method.features=[S1,S2] method.classifier=threshold", "takes one"),
+        ("method=resent", "morphology, resnet"),
         ("split.by=person", "split.by=person.*'patient'"),
         ("method.batch_size=0", "method.batch_size=0"),
         ("seed=0,1", "one value"),

@@ -1,0 +1,11 @@
+# @package _global_
+# Train on 500 random B-scans per class and test on the rest. Patients are on both sides.
+defaults:
+  - override /method: contours
+
+split:
+  by: bscan
+  scheme: holdout
+  folds: 1
+  train_per_class: 500
+  val_fraction: 0

@@ -1,0 +1,11 @@
+# @package _global_
+# Every fifth B-scan, leaving one patient out.
+defaults:
+  - override /method: scores
+
+data:
+  frame_step: 5
+
+split:
+  scheme: leave_one_out
+  val_fraction: 0

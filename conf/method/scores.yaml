@@ -1,0 +1,14 @@
+# @package _global_
+# Photiou et al. (2025), doi:10.1186/s12938-025-01443-z
+method:
+  _target_: octdl.methods.handcrafted.scores.FamilyScores
+  band_um: 150.0          # below the surface; 30 rows if the pixel size is unknown
+  dynamic_range_db: 50.0  # from black to white in an image
+  neighbours: 5           # of ADASYN
+  kept_share: 0.15        # of each family, by MRMR
+  degree: 5               # of the polynomial
+  ridge: 1.0e-3           # added to the within-class covariance
+
+data:
+  surface:
+    opening_px: 3

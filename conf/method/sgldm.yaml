@@ -1,0 +1,5 @@
+# @package _global_
+defaults: [morphology, _self_]
+
+method:
+  features: [sgldm]

@@ -1,0 +1,96 @@
+"""The spectral and dispersion families of Photiou et al. (2025), from complex A-scans.
+
+The paper gives no formulas for these two; the ones here are octdl's.
+"""
+
+from functools import cache
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+from scipy import fft
+
+from octdl.features.statistics import SUMMARIES, summarise
+from octdl.features.tiles import TILE_ROWS, TILE_WIDTHS, bright, tiles_of, with_a_whole_tile
+from octdl.imaging.fringes import decibels
+
+_BANDINGS = (3, 5, 7, 15)
+_SAMPLES = 105  # which every banding divides
+_TINY = 1e-30
+
+
+def spectral(band: np.ndarray) -> pd.Series:
+    """3,400 features of the bright tiles' spectra, from the flattened band under the surface."""
+    band = with_a_whole_tile(np.asarray(band, np.complex128))
+    valid = ~np.isnan(band)
+    brightness = np.where(valid, decibels(np.where(valid, band, 0)), np.nan)
+    window = np.hanning(TILE_ROWS + 2)[1:-1, None]
+    per_width = []
+    for width in TILE_WIDTHS:
+        tiles = tiles_of(band, width) * window
+        # The mean power of the columns' transforms, from the 11×11 covariance of the rows.
+        covariance = tiles @ tiles.conj().swapaxes(1, 2) / width
+        power = np.maximum((covariance.reshape(len(tiles), -1) @ _pair_waves()).real, _TINY)
+        spectra = power[bright(tiles_of(brightness, width))] / np.nanmean(power, axis=0)
+        bands = [spectra.reshape(len(spectra), count, -1).mean(axis=2) for count in _BANDINGS]
+        ratios = [np.divide(*(x[:, i] for i in np.triu_indices(x.shape[1], 1))) for x in bands]
+        per_tile = np.column_stack([*bands, *ratios, cod_bandwidth(spectra)])
+        per_width.append(summarise(per_tile.T).ravel())
+    return pd.Series(np.concatenate(per_width), _spectral_names())
+
+
+def cod_bandwidth(spectra: np.ndarray) -> np.ndarray:
+    """Per spectrum, the lag of the first minimum of its derivative's autocorrelation."""
+    correlation = _autocorrelation(np.diff(spectra, axis=1))
+    rises = np.diff(correlation, axis=1, append=np.inf) >= 0
+    return rises.argmax(axis=1)
+
+
+def dispersion(band: np.ndarray) -> pd.Series:
+    """Ten summaries of how speckle broadens from the band's top half to its bottom half.
+
+    Per group of 11 columns it is `w0 √(w² - w0²) / L` in pixels, which for a Gaussian pulse is
+    proportional to the group velocity dispersion.
+    """
+    rows, width = len(band) // 2, TILE_WIDTHS[0]
+    groups = band.shape[1] // width
+    intensity = np.abs(band[:, : groups * width]).T.reshape(groups, width, len(band)) ** 2
+    intensity = intensity[~np.isnan(intensity).any(axis=(1, 2))].astype(np.float64)
+    values = np.zeros(1)
+    if len(intensity) and rows > 1:
+        top, bottom = _speckle_width(intensity[..., :rows]), _speckle_width(intensity[..., -rows:])
+        values = top * np.sqrt(np.maximum(bottom**2 - top**2, 0)) / (len(band) - rows)
+    return pd.Series(summarise(values[None])[0], [f"dispersion_{name}" for name in SUMMARIES])
+
+
+def _speckle_width(intensity: np.ndarray) -> np.ndarray:
+    """Per group of `[group, column, row]`, the half-maximum width of the axial autocovariance."""
+    centred = intensity - intensity.mean(axis=(1, 2), keepdims=True)
+    covariance = _autocorrelation(centred).mean(axis=1)
+    excess = np.pad(covariance, ((0, 0), (0, 1))) - covariance[:, :1] / 2
+    lag = (excess[:, 1:] <= 0).argmax(axis=1)
+    above, below = (excess[np.arange(len(lag)), lag + step] for step in (0, 1))
+    return 2 * (lag + above / np.maximum(above - below, _TINY))
+
+
+def _autocorrelation(values: np.ndarray) -> np.ndarray:
+    length = values.shape[-1]
+    return fft.irfft(np.abs(fft.rfft(values, 2 * length)) ** 2)[..., :length]
+
+
+@cache
+def _pair_waves() -> np.ndarray:
+    """What each pair of a tile's rows adds to the power at each wavenumber."""
+    lags = np.subtract.outer(np.arange(TILE_ROWS), np.arange(TILE_ROWS)).reshape(-1, 1)
+    return np.exp(-2j * np.pi * lags * np.arange(_SAMPLES) / _SAMPLES)
+
+
+@cache
+def _spectral_names() -> pd.Index:
+    per_tile = [
+        *(f"band{i + 1}of{n}" for n in _BANDINGS for i in range(n)),
+        *(f"ratio{i + 1}to{j + 1}of{n}" for n in _BANDINGS for i, j in combinations(range(n), 2)),
+        "cod",
+    ]
+    parts = product(TILE_WIDTHS, per_tile, SUMMARIES)
+    return pd.Index(f"spectral_{TILE_ROWS}x{width}_{name}_{x}" for width, name, x in parts)

@@ -1,0 +1,117 @@
+"""The intensity, GLCM and fractal families of Photiou et al. (2025)."""
+
+from functools import cache
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from octdl.features.glcm import DIRECTIONS, PROPERTIES, glcm_properties
+from octdl.features.statistics import STATISTICS, SUMMARIES, summarise
+
+TILE_ROWS = 11
+TILE_WIDTHS = (11, 22)
+
+_BRIGHTEST_SHARE = 0.1
+_LEVELS = 8
+_DISTANCES = (3, 5, 9)
+_OFFSETS = np.array([np.multiply(step, d) for d in _DISTANCES for step in DIRECTIONS.values()])
+_GLCM_NAMES = ("contrast", "correlation", "energy", "homogeneity")
+_GLCM_COLUMNS = [
+    PROPERTIES.index(name) for name in ("inertia", "correlation", "energy", "matlab_homogeneity")
+]
+
+
+def tile_features(band: np.ndarray, dynamic_range_db: float = 50.0) -> pd.Series:
+    """3,120 features of the logarithmic, flattened band under the surface.
+
+    A difference of 1 in `band` is `dynamic_range_db`.
+    Names are `family_scale_tile_feature_summary`.
+    """
+    logarithmic = with_a_whole_tile(np.asarray(band, np.float64))
+    linear = np.exp((logarithmic - np.nanmax(logarithmic)) * (dynamic_range_db / 10 * np.log(10)))
+    scaled = np.stack([_scaled(logarithmic), _scaled(linear)])
+    per_width = []
+    for width in TILE_WIDTHS:
+        tiles = tiles_of(scaled, width)
+        tiles = tiles[:, bright(tiles[0])]
+        per_tile = _per_tile(tiles.reshape(-1, TILE_ROWS, width)).reshape(*tiles.shape[:2], -1)
+        per_width.append(summarise(np.concatenate(per_tile, axis=1).T).ravel())
+    return pd.Series(np.concatenate(per_width), _names())
+
+
+def with_a_whole_tile(band: np.ndarray) -> np.ndarray:
+    """The band, or if no wide tile of it is free of padding, its values mirrored to fill one."""
+    width = max(TILE_WIDTHS)
+    if not np.isnan(tiles_of(band, width)).any(axis=(1, 2)).all():
+        return band
+    valid = ~np.isnan(band)
+    filled = np.where(valid, band, band[valid].mean() if valid.any() else 0)
+    missing = np.maximum(np.subtract((TILE_ROWS, width), band.shape), 0)
+    return np.pad(filled, [(0, count) for count in missing], mode="symmetric")
+
+
+def tiles_of(band: np.ndarray, width: int) -> np.ndarray:
+    """Cut `[..., depth, width]` into `[..., tile, 11, width]`. Partial tiles are dropped."""
+    *leading, rows, columns = band.shape
+    down, across = rows // TILE_ROWS, columns // width
+    grid = band[..., : down * TILE_ROWS, : across * width]
+    grid = grid.reshape(*leading, down, TILE_ROWS, across, width).swapaxes(-3, -2)
+    return grid.reshape(*leading, down * across, TILE_ROWS, width)
+
+
+def bright(tiles: np.ndarray) -> np.ndarray:
+    """The indices of tiles whose mean is over 1 SD above the tiles', else of the brightest."""
+    means = tiles.mean(axis=(1, 2))
+    whole = means[~np.isnan(means)]
+    passed = np.flatnonzero(means > whole.mean() + whole.std())
+    return passed if len(passed) else np.nanargmax(means, keepdims=True)
+
+
+def box_counts(tiles: np.ndarray) -> np.ndarray:
+    """Per tile, how many boxes of side 1, 2, 4, ... hold a pixel at or above the tile's mean."""
+    count, rows, columns = tiles.shape
+    flat = tiles.reshape(count, -1)
+    threshold = np.minimum(flat.mean(axis=1), flat.max(axis=1))  # a mean can round upwards
+    side = 1 << (max(rows, columns) - 1).bit_length()
+    boxes = np.zeros((side, side, count), bool)
+    boxes[:rows, :columns] = tiles.transpose(1, 2, 0) >= threshold
+    counts = [boxes.sum(axis=(0, 1))]
+    while len(boxes) > 1:
+        boxes = boxes[::2] | boxes[1::2]
+        boxes = boxes[:, ::2] | boxes[:, 1::2]
+        counts.append(boxes.sum(axis=(0, 1)))
+    return np.transpose(counts)
+
+
+def _scaled(band: np.ndarray) -> np.ndarray:
+    """The minimum goes to 0, and the mean of the brightest tenth to 1."""
+    ordered = np.sort(band[~np.isnan(band)])
+    above = ordered[-int(np.ceil(_BRIGHTEST_SHARE * len(ordered))) :] - ordered[0]
+    return (band - ordered[0]) / (above.mean() or 1)
+
+
+def _per_tile(tiles: np.ndarray) -> np.ndarray:
+    count = len(tiles)
+    intensity = summarise(tiles.reshape(count, -1))[:, : len(STATISTICS)]
+    glcm = glcm_properties(tiles, _LEVELS, _OFFSETS)[..., _GLCM_COLUMNS]
+    glcm = glcm.reshape(count, len(_DISTANCES), len(DIRECTIONS), -1)
+    glcm = np.concatenate([glcm, glcm.mean(axis=2, keepdims=True)], axis=2)
+    boxes = box_counts(tiles)
+    fractal = summarise(np.log2(boxes[:, :-1] / boxes[:, 1:]))[:, : len(STATISTICS)]
+    return np.concatenate([intensity, glcm.reshape(count, -1), fractal], axis=1)
+
+
+@cache
+def _names() -> pd.Index:
+    angles = [*(f"{angle}deg" for angle in DIRECTIONS), "alldeg"]
+    per_tile = [
+        *(("intensity", name) for name in STATISTICS),
+        *(("glcm", f"{name}_d{d}_{a}") for d, a, name in product(_DISTANCES, angles, _GLCM_NAMES)),
+        *(("fractal", name) for name in STATISTICS),
+    ]
+    parts = product(TILE_WIDTHS, ("log", "linear"), per_tile, SUMMARIES)
+    return pd.Index(
+        f"{family}_{scale}_{TILE_ROWS}x{width}_{name}_{summary}"
+        for width, scale, (family, name), summary in parts
+    )

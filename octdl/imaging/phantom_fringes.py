@@ -1,0 +1,87 @@
+"""What a spectrometer would record from the phantom.
+
+Cell nuclei are sparse, strong scatterers that reflect at their front and back, so larger ones
+modulate the spectrum faster. The tissue's dispersion grows with depth below the surface.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from octdl.imaging import phantom
+from octdl.imaging.fringes import Calibration
+from octdl.imaging.rois import flatten
+
+_NUCLEI_PER_PIXEL = 0.01
+_NUCLEUS_SD_PX = 1.5  # across columns
+_CYTOPLASM_SHARE = 0.05  # of the backscattered power
+_REFERENCE_COUNTS = 25_000
+_FRINGE_COUNTS = 150  # from a scatterer of unit power
+_SYSTEM_DISPERSION_RAD = 15.0
+
+
+def scatterer_um(disorder: float) -> float:
+    """The nuclei's optical diameter. Tumour has larger ones."""
+    return 18 + 12 * disorder
+
+
+def gvd_rad_per_mm(disorder: float) -> float:
+    """The phase at the spectrum's ends, far above real tissue's so that 150 µm shows it."""
+    return 20 + 40 * disorder
+
+
+def system(samples: int) -> tuple[Calibration, np.ndarray]:
+    """The simulated spectrometer's calibration and reference spectrum."""
+    grid = np.linspace(-1, 1, samples)
+    wavenumber = grid + 0.08 * (1 - grid**2)
+    chirp = (wavenumber + 1) / 2 * (samples - 1)
+    reference = _REFERENCE_COUNTS * np.exp(-(wavenumber**2) / 2)
+    return Calibration(chirp, _SYSTEM_DISPERSION_RAD * grid**2), reference
+
+
+def simulate_fringes(
+    power: np.ndarray,
+    surface: np.ndarray,
+    *,
+    scatterer_um: float,
+    gvd_rad_per_mm: float,
+    noise_db: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """16-bit spectra `[frame, ascan, 2 × depth]` of backscattered `power[frame, depth, width]`."""
+    frames, depth, width = power.shape
+    samples, rows = 2 * depth, np.arange(depth)[:, None]
+    calibration, reference = system(samples)
+    cycles = np.asarray(calibration.chirp) / samples  # per row of depth
+    off_centre = (2 * np.asarray(calibration.chirp) / (samples - 1) - 1) ** 2
+    dispersion = _SYSTEM_DISPERSION_RAD + gvd_rad_per_mm * rows * phantom.AXIAL_UM / 1000
+
+    def waves(offset_px: float) -> np.ndarray:
+        phase = dispersion * off_centre - 2 * np.pi * (rows + offset_px) * cycles
+        return np.exp(1j * phase).astype(np.complex64)
+
+    def noise() -> np.ndarray:
+        return (
+            rng.standard_normal((*power.shape, 2), np.float32).view(np.complex64)[..., 0] / 2**0.5
+        )
+
+    blur = (0.7, 0, _NUCLEUS_SD_PX)
+    nuclei = rng.random(power.shape) < _NUCLEI_PER_PIXEL
+    front, back = (
+        ndimage.gaussian_filter(nuclei * np.exp(1j * np.angle(noise())), blur) for _ in range(2)
+    )
+    scale = np.sqrt((1 - _CYTOPLASM_SHARE) / 2 / max(np.mean(np.abs(front) ** 2), 1e-12))
+    front, back = scale * front + _CYTOPLASM_SHARE**0.5 * noise(), scale * back
+
+    front_waves, back_waves = waves(0), waves(scatterer_um / phantom.AXIAL_UM)
+    spectra = np.empty((frames, width, samples), np.uint16)
+    for frame in range(frames):
+        top = np.ceil(surface[frame]).astype(int)
+        amplitude = np.sqrt(flatten(power[frame], top, depth, 0)[0])
+        field = (amplitude * front[frame]).T @ front_waves + (
+            amplitude * back[frame]
+        ).T @ back_waves
+        fringe = (field * np.exp(-2j * np.pi * top[:, None] * cycles)).real
+        fringe += rng.normal(0, 10 ** (noise_db / 20) * np.sqrt(samples) / 2, fringe.shape)
+        counts = reference * (1 + _FRINGE_COUNTS / _REFERENCE_COUNTS * fringe)
+        spectra[frame] = counts.round().clip(0, 2**16 - 1)
+    return spectra

@@ -1,0 +1,34 @@
+"""The preprocessing of Garcia-Allende et al. (2011), steered by a ribbon of air at the top."""
+
+import numpy as np
+
+from octdl.imaging.rois import flatten
+from octdl.imaging.surface import surface_of
+
+_NOISE_SDS = 0.75
+_SURFACE_PERCENTILE = 95
+
+
+def flattened_tissue(
+    bscan: np.ndarray, *, ribbon_rows: int = 10, median_px: int = 15
+) -> np.ndarray:
+    """Delete reflections, find the surface, and return what lies below it, flattened.
+
+    NaN marks no data in both the scan and the result. The ribbon starts below any at the top.
+    """
+    pixels = np.asarray(bscan, np.float32)
+    measured = ~np.isnan(pixels)
+    if not measured.any():
+        return pixels
+    ribbon, _ = flatten(pixels, measured.argmax(axis=0), ribbon_rows, np.nan)
+    kept = np.flatnonzero(measured.any(axis=0))
+    means = np.nanmean(ribbon[:, kept], axis=0, dtype=np.float64)
+    lower, upper = np.percentile(means, [25, 75])
+    kept = kept[means <= upper + 1.5 * (upper - lower)]
+    pixels, ribbon = pixels.take(kept, axis=1), ribbon[:, kept].astype(np.float64)
+
+    noise_level = np.nanmean(ribbon) + _NOISE_SDS * np.nanstd(ribbon)
+    denoised = np.where(pixels >= noise_level, pixels, 0)
+    bright = (denoised != 0) & (denoised >= np.percentile(denoised, _SURFACE_PERCENTILE))
+    surface = surface_of(bright, median_px)
+    return flatten(pixels, surface, len(pixels) - surface.min(), np.nan)[0]

@@ -1,0 +1,1 @@
+"""The methods that learn from handcrafted features, and the learning that they need."""

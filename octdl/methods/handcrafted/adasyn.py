@@ -1,0 +1,55 @@
+"""ADASYN: synthetic rows for the smaller class, most where it borders on the larger one."""
+
+import numpy as np
+
+_BLOCK_ROWS = 2048  # bounds the distance matrix
+
+
+def synthetic_rows(
+    x: np.ndarray, y: np.ndarray, neighbours: int, rng: np.random.Generator
+) -> tuple[np.ndarray, bool]:
+    """The rows that would balance the two classes of `y`, and their class."""
+    minority = bool(2 * y.sum() < len(y))
+    members = np.flatnonzero(y == minority)
+    wanted = len(y) - 2 * len(members)
+    if not wanted or len(members) == 1:
+        return x[members[:1].repeat(wanted)], minority
+    among_all, among_own = nearest_neighbours(x, members, neighbours)
+    weights = np.mean(y[among_all] != minority, axis=1)
+    weights = weights if weights.any() else np.ones(len(members))
+    # Rounding the running total gives exactly the number wanted.
+    counts = np.diff(np.round(weights.cumsum() / weights.sum() * wanted), prepend=0).astype(int)
+    seeds = np.arange(len(members)).repeat(counts)
+    start = x[members[seeds]]
+    rows = x[among_own[seeds, rng.integers(among_own.shape[1], size=wanted)]]
+    rows -= start
+    rows *= rng.random((wanted, 1)).astype(x.dtype)
+    rows += start
+    return rows, minority
+
+
+def nearest_neighbours(
+    x: np.ndarray, members: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each member's nearest other rows: among all rows, and among the members.
+
+    One pass over the distances serves both.
+    """
+    half_norms = np.einsum("ij,ij->i", x, x) / 2
+    among_all, among_own = [], []
+    for start in range(0, len(members), _BLOCK_ROWS):
+        block = members[start : start + _BLOCK_ROWS]
+        distances = half_norms - x[block] @ x.T  # in the order of the true ones
+        distances[np.arange(len(block)), block] = np.inf
+        among_own.append(members[_smallest(distances[:, members], min(count, len(members) - 1))])
+        among_all.append(_smallest(distances, min(count, len(x) - 1)))
+    return np.concatenate(among_all), np.concatenate(among_own)
+
+
+def _smallest(distances: np.ndarray, count: int) -> np.ndarray:
+    """The columns of each row's smallest values, which are overwritten."""
+    columns = np.empty((len(distances), count), int)
+    for rank in range(count):
+        columns[:, rank] = distances.argmin(axis=1)
+        distances[np.arange(len(distances)), columns[:, rank]] = np.inf
+    return columns

@@ -1,0 +1,118 @@
+"""What the handcrafted methods share: cached features, and models that are plain arrays."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from safetensors.numpy import load_file, save_file
+
+from octdl.data.datamodule import FoldDataModule
+from octdl.data.feature_cache import FeatureCache
+from octdl.data.scans import Bscan
+from octdl.files import read_json, write_json
+from octdl.imaging.intensity import IntensityMap
+from octdl.imaging.surface import white_padding
+from octdl.methods.base import Method, Monitor, Scores, SettingsT
+from octdl.progress import Report
+
+Model = dict[str, np.ndarray]
+"""All that was learnt. Arrays load without pickle, and in any version of any library."""
+
+
+class HandcraftedMethod(Method[SettingsT]):
+    """A subclass says what a scan's features are, and how to learn from them."""
+
+    feature_settings: ClassVar[set[str]]
+    """The settings that change the features. Variants that differ only in others share them."""
+
+    model: Model
+    _cache: FeatureCache | None = None
+
+    @abstractmethod
+    def features_of(self, scan: Bscan) -> pd.Series:
+        """The scan's named features, from `self.pixels_of(scan)`."""
+
+    @abstractmethod
+    def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
+        """Fit to the features of `data.train`, one row per B-scan."""
+
+    @abstractmethod
+    def probabilities(self, features: pd.DataFrame) -> np.ndarray:
+        """`[row, class]`, with the decision that training chose at 0.5."""
+
+    def pixels_of(self, scan: Bscan) -> np.ndarray:
+        """The scan on a scale of 0 to 1, with NaN for white padding."""
+        stored, (low, high) = scan.pixels(), self.intensity.range_of(scan.dtype)
+        pixels = (stored - np.float32(low)) / np.float32(high - low)
+        padding = white_padding(stored)
+        if scan.has_tissue and not padding[scan.surface(), np.arange(len(padding.T))].all():
+            pixels[padding] = np.nan
+        return pixels
+
+    def feature_table(self, scans: Sequence[Bscan]) -> pd.DataFrame:
+        recipe = {
+            "method": type(self).__name__,
+            "settings": self.settings.model_dump(include=self.feature_settings),
+            "intensity": self.intensity.ranges,
+        }
+        if self._cache is None or self._cache.recipe != recipe:
+            self._cache = FeatureCache(recipe, self.features_of)
+        return self._cache.table(scans)
+
+    def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
+        # Folds agree on a rounded range, so they can share features that none was fitted for.
+        self.intensity = data.intensity.rounded()
+        monitor.report(0, "features")
+        features = self.feature_table(data.train.scans)
+        monitor.report(0.5, "fitting")
+        self.model = self.learn(features, data)
+
+    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
+        probabilities = self.probabilities(self.feature_table(scans))
+        probabilities[[scan.is_blank for scan in scans]] = np.nan
+        return Scores(probabilities, probabilities)
+
+    def save(self, folder: Path) -> None:
+        arrays = {name: np.array(array, order="C") for name, array in self.model.items()}
+        save_file(arrays, folder / "model.safetensors")
+        write_json(folder / "model.json", {"intensity": self.intensity.ranges})
+
+    def load(self, folder: Path) -> None:
+        self.intensity = IntensityMap.from_json(read_json(folder / "model.json")["intensity"])
+        self.model = load_file(folder / "model.safetensors")
+
+
+def nested(prefix: Any, model: Model) -> Model:
+    """`model` as a named part of a larger one."""
+    return {f"{prefix}/{name}": array for name, array in model.items()}
+
+
+def part(prefix: Any, model: Model) -> Model:
+    """Undo `nested`."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): x for name, x in model.items() if name.startswith(start)}
+
+
+def mean_and_sd(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For standardising columns. A constant one gets an infinite SD, which silences it."""
+    mean = features.mean(axis=0, dtype=np.float64).astype(features.dtype)
+    centred = features - mean
+    sd = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(features))
+    return mean, np.where(sd > 1e-6 * np.abs(mean) + 1e-12, sd, np.inf)
+
+
+def contrasts(class_count: int, positive: int) -> list[int]:
+    """The classes that get a model against the rest. With two, the disease class suffices."""
+    return [positive] if class_count == 2 else list(range(class_count))
+
+
+def joined(against_the_rest: list[np.ndarray], classes: Sequence[int]) -> np.ndarray:
+    """Probabilities `[row, class]` from those of the `contrasts`."""
+    if len(classes) == 1:
+        disease = against_the_rest[0]
+        return np.column_stack([1 - disease, disease] if classes[0] else [disease, 1 - disease])
+    shares = np.column_stack(against_the_rest) + np.finfo(np.float64).tiny
+    return shares / shares.sum(axis=1, keepdims=True)

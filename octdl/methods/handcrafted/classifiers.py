@@ -1,0 +1,116 @@
+"""The five classifiers of Luo et al. (2019), for two classes that count equally.
+
+scikit-learn fits them. Only their arrays are kept, so each has its own short prediction.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+from scipy.spatial import KDTree
+from scipy.special import expit
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+from sklearn.utils.class_weight import compute_sample_weight
+
+from octdl.evaluation.thresholds import best_threshold
+from octdl.methods.handcrafted.base import Model
+from octdl.settings import Settings
+
+_MOST_SVM_ROWS = 10_000  # its time grows with the square; five features need no more
+
+
+class ClassifierSettings(Settings):
+    svm_c: PositiveFloat
+    neighbours: PositiveInt
+    trees: PositiveInt
+
+
+class Classifier(NamedTuple):
+    fit: Callable[[np.ndarray, np.ndarray, ClassifierSettings, int], Model]
+    """From standardised features, whether each row is diseased, the settings and a seed."""
+    probability: Callable[[Model, np.ndarray], np.ndarray]
+
+
+def _with_ones(x: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(x)), x])
+
+
+def _fit_svm(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+    rng = np.random.default_rng(seed)
+    classes = (rng.permutation(np.flatnonzero(y == side)) for side in (False, True))
+    rows = np.sort(np.concatenate([members[: _MOST_SVM_ROWS // 2] for members in classes]))
+    svm = SVC(C=settings.svm_c, kernel="poly", degree=2, gamma=1, coef0=1, class_weight="balanced")
+    vectors = _with_ones(svm.fit(x[rows], y[rows]).support_vectors_)
+    # The sum of (1 + x·v)² over the support vectors is one quadratic form.
+    form = vectors.T @ (svm.dual_coef_.T * vectors)
+    form[0, 0] += svm.intercept_[0]
+    return {"form": form}
+
+
+def _svm(model: Model, x: np.ndarray) -> np.ndarray:
+    return expit(np.sum(_with_ones(x) @ model["form"] * _with_ones(x), axis=1))
+
+
+def _fit_neighbours(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+    count = np.array(min(settings.neighbours, len(x)))
+    return {"points": x, "diseased": y, "count": count}
+
+
+def _neighbours(model: Model, x: np.ndarray) -> np.ndarray:
+    _, nearest = KDTree(model["points"]).query(x, range(1, model["count"].item() + 1))
+    weights = compute_sample_weight("balanced", model["diseased"])
+    return np.average(model["diseased"][nearest], axis=1, weights=weights[nearest])
+
+
+def _fit_forest(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+    forest = RandomForestClassifier(
+        settings.trees, class_weight="balanced", random_state=seed, n_jobs=-1
+    )
+    trees = [estimator.tree_ for estimator in forest.fit(x, y).estimators_]
+    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+    children = [np.column_stack([tree.children_left, tree.children_right]) for tree in trees]
+    return {
+        "roots": roots,
+        "children": np.concatenate([c + root for c, root in zip(children, roots, strict=True)]),
+        "feature": np.concatenate([tree.feature for tree in trees]),
+        "threshold": np.concatenate([tree.threshold for tree in trees]),
+        "probability": np.concatenate([tree.value[:, 0, 1] for tree in trees]),
+    }
+
+
+def _forest(model: Model, x: np.ndarray) -> np.ndarray:
+    x = x.astype(np.float32)  # as scikit-learn compares them
+    nodes = np.tile(model["roots"], (len(x), 1))
+    while (inner := np.nonzero(model["feature"][nodes] >= 0))[0].size:
+        at = nodes[inner]
+        right = x[inner[0], model["feature"][at]] > model["threshold"][at]
+        nodes[inner] = model["children"][at, right.astype(int)]
+    return model["probability"][nodes].mean(axis=1)
+
+
+def _fit_logistic(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+    fitted = LogisticRegression(C=np.inf, class_weight="balanced", max_iter=1000).fit(x, y)
+    return {"weights": np.append(fitted.intercept_, fitted.coef_)}
+
+
+def _fit_threshold(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+    """Disease lies on the side where its training mean does."""
+    sign = 1 if x[y].mean() >= x[~y].mean() else -1
+    threshold = best_threshold(sign * x[:, 0], y, compute_sample_weight("balanced", y))
+    return {"weights": np.array([-threshold, sign])}
+
+
+def _linear(model: Model, x: np.ndarray) -> np.ndarray:
+    return expit(_with_ones(x) @ model["weights"])
+
+
+CLASSIFIERS = {
+    "svm": Classifier(_fit_svm, _svm),
+    "neighbours": Classifier(_fit_neighbours, _neighbours),
+    "forest": Classifier(_fit_forest, _forest),
+    "logistic": Classifier(_fit_logistic, _linear),
+    "threshold": Classifier(_fit_threshold, _linear),
+}

@@ -1,0 +1,68 @@
+"""`contours`: Luo et al. (2019), the variation along lines that follow the surface."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BeforeValidator, Field, model_validator
+
+from octdl.data.datamodule import FoldDataModule
+from octdl.data.scans import Bscan
+from octdl.features.contours import AXIAL_UM, BAND_ROWS, contours
+from octdl.imaging.rois import flatten
+from octdl.methods.handcrafted.base import (
+    HandcraftedMethod,
+    Model,
+    contrasts,
+    joined,
+    mean_and_sd,
+    nested,
+    part,
+)
+from octdl.methods.handcrafted.classifiers import CLASSIFIERS, ClassifierSettings
+from octdl.settings import as_list
+
+
+class ContoursSettings(ClassifierSettings):
+    features: Annotated[
+        list[Literal["S1", "S2", "S3", "S4", "S5"]], BeforeValidator(as_list), Field(min_length=1)
+    ]
+    classifier: Literal["svm", "neighbours", "forest", "logistic", "threshold"]
+    window_px: Annotated[int, Field(ge=2, le=1000)]
+
+    @model_validator(mode="after")
+    def _a_threshold_has_one_feature(self) -> Self:
+        if self.classifier == "threshold" and len(self.features) > 1:
+            raise ValueError("method.classifier=threshold takes one of method.features")
+        return self
+
+
+class Contours(HandcraftedMethod[ContoursSettings]):
+    settings_type = ContoursSettings
+    feature_settings: ClassVar[set[str]] = {"window_px"}
+
+    def features_of(self, scan: Bscan) -> pd.Series:
+        # Whole rows keep the speckle's contrast, which interpolating would lower unevenly.
+        rows = np.round(np.arange(BAND_ROWS) * AXIAL_UM / (scan.axial_um or AXIAL_UM)).astype(int)
+        pixels = self.pixels_of(scan)
+        rows = rows[rows < len(pixels)]
+        band, _ = flatten(pixels, scan.surface(), rows[-1] + 1, np.nan)
+        return contours(band[rows], self.settings.window_px)
+
+    def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
+        x = features[self.settings.features].to_numpy(np.float64)
+        mean, sd = mean_and_sd(x)
+        classes = contrasts(len(data.classes), data.positive)
+        model = {"mean": mean, "sd": sd, "classes": np.array(classes)}
+        for c in classes:
+            fitted = CLASSIFIERS[self.settings.classifier].fit(
+                (x - mean) / sd, data.train.labels == c, self.settings, data.seed
+            )
+            model |= nested(c, fitted)
+        return model
+
+    def probabilities(self, features: pd.DataFrame) -> np.ndarray:
+        model, classifier = self.model, CLASSIFIERS[self.settings.classifier]
+        x = (features[self.settings.features].to_numpy(np.float64) - model["mean"]) / model["sd"]
+        classes = model["classes"].tolist()
+        return joined([classifier.probability(part(c, model), x) for c in classes], classes)
