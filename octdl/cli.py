@@ -1,6 +1,7 @@
 """The `octdl` command. Each subcommand imports what it needs, so that help is instant."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,6 +44,8 @@ example:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label need not fit the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     # Settings may stand on either side of --out, where argparse leaves the later ones over.
     arguments, rest = parser.parse_known_args(argv)

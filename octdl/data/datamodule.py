@@ -54,10 +54,10 @@ class FoldDataModule(LightningDataModule):
             labels[self._train_boxes[:, SCAN]], minlength=len(self.classes)
         )
         if not self.train_counts.all() or not len(self._val_boxes):
-            empty = self.classes[self.train_counts.argmin()]
+            empty = self.classes[int(self.train_counts.argmin())]
             side = "validation" if self.train_counts.all() else f"training class {empty}"
             raise InputError(
-                f"No ROI is left for {side}: its scans are blank, or too small for method.roi."
+                f"No ROI is left for {side}: its scans are blank or too small for method.roi."
             )
         self._sampler = TrainingSampler(
             self._crops,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections.abc import Collection
 from itertools import islice
@@ -19,6 +20,11 @@ def identity(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def title_key(title: str) -> str:
+    """What `last_frame`, `Last Frame` and `lastFrame` share."""
+    return re.sub(r"[ _-]", "", identity(title))
+
+
 def read_sheet(file: Path, expected: Collection[str]) -> tuple[list[str], dict[int, list[str]]]:
     """Return the header, and the cells of each non-empty row below it by row number.
 
@@ -26,7 +32,7 @@ def read_sheet(file: Path, expected: Collection[str]) -> tuple[list[str], dict[i
     """
     if file.stat().st_size > _MOST_MEGABYTES * 1e6:
         raise InputError(f"{file} is over {_MOST_MEGABYTES} MB, too large for a label table.")
-    wanted = {identity(name) for name in expected}
+    wanted = set(map(title_key, expected))
     try:
         text = file.read_text(encoding="utf-8-sig")
 
@@ -35,7 +41,7 @@ def read_sheet(file: Path, expected: Collection[str]) -> tuple[list[str], dict[i
             return [[cell.strip() for cell in row] for row in islice(reader, most)]
 
         headers = [
-            (len(wanted.intersection(map(identity, row))), -index, len(row), delimiter)
+            (len(wanted.intersection(map(title_key, row))), -index, len(row), delimiter)
             for delimiter in _DELIMITERS
             for index, row in enumerate(rows(delimiter, _MOST_TITLE_ROWS))
             if any(row)

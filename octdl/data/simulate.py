@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -93,4 +94,5 @@ def _write_stack(file: Path, pixels: np.ndarray) -> None:
 def _write_fringes(file: Path, spectra: np.ndarray) -> None:
     calibration, reference = phantom_fringes.system(spectra.shape[-1])
     sizes = {"axial_um": phantom.AXIAL_UM, "lateral_um": phantom.LATERAL_UM}
-    np.savez(file, fringes=spectra, background=reference, **asdict(calibration) | sizes)
+    arrays: dict[str, Any] = asdict(calibration) | sizes
+    np.savez(file, fringes=spectra, background=reference, **arrays)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from octdl.data.sheet import identity, read_sheet
+from octdl.data.sheet import identity, read_sheet, title_key
 from octdl.errors import InputError, listing, suggestion
 from octdl.io.readers import files_of
 
@@ -32,6 +32,7 @@ class LabelTable:
     """`COLUMNS`, with `row`, the number in the file, and `file`, where the scan is."""
     left_out: dict[str, int]
     """The number of other rows, by reason."""
+    unused_columns: list[str]
 
     @property
     def classes(self) -> list[str]:
@@ -45,7 +46,7 @@ def read_label_table(
     file = data / "labels.csv" if data.is_dir() else data
     if not file.is_file():
         raise InputError(f"{file} does not exist. DATA is a label table or a folder with one.")
-    rows = _read_rows(file, columns)
+    rows, unused_columns = _read_rows(file, columns)
     excluded = ~rows["exclude"].map(identity).isin(["", "0", "false", "no"])
     pending = (rows["label"] == "") & ~excluded
     left_out = {"excluded": int(excluded.sum()), "without a label": int(pending.sum())}
@@ -71,7 +72,7 @@ def read_label_table(
     if rows["label"].nunique() < 2:
         raise InputError(f"{file} has only the class {rows['label'].iloc[0]}; two are needed.")
     rows = rows.sort_values(["patient", "path", *BOUNDS], ignore_index=True)
-    return LabelTable(rows, {reason: count for reason, count in left_out.items() if count})
+    return LabelTable(rows, {why: n for why, n in left_out.items() if n}, unused_columns)
 
 
 def positive_class(classes: Sequence[str], wanted: str | None) -> str:
@@ -84,7 +85,8 @@ def positive_class(classes: Sequence[str], wanted: str | None) -> str:
     raise InputError(f"data.positive={wanted} is not one of the classes: {', '.join(classes)}.")
 
 
-def _read_rows(file: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
+def _read_rows(file: Path, renamed: Mapping[str, str]) -> tuple[pd.DataFrame, list[str]]:
+    """The cells of the known columns, and the titles of the others."""
     for name in renamed:
         if name not in _ALL_COLUMNS:
             raise InputError(
@@ -92,7 +94,7 @@ def _read_rows(file: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
             )
     titles = {name: renamed.get(name, name) for name in _ALL_COLUMNS}
     header, body = read_sheet(file, titles.values())
-    found = [identity(title) for title in header]
+    found = [title_key(title) for title in header]
     _refuse(
         file,
         [
@@ -103,10 +105,10 @@ def _read_rows(file: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
     )
     rows = pd.DataFrame({"row": list(body)})
     for name, title in titles.items():
-        if found.count(identity(title)) > 1:
+        if found.count(title_key(title)) > 1:
             raise InputError(f"{file} has two columns named {title}. Keep one.")
-        if identity(title) in found:
-            at = found.index(identity(title))
+        if title_key(title) in found:
+            at = found.index(title_key(title))
             rows[name] = [cells[at] if at < len(cells) else "" for cells in body.values()]
         elif name in REQUIRED or name in renamed:
             raise InputError(
@@ -115,7 +117,8 @@ def _read_rows(file: Path, renamed: Mapping[str, str]) -> pd.DataFrame:
             )
         else:
             rows[name] = ""
-    return rows
+    known = {"", *map(title_key, titles.values())}
+    return rows, [title for title in header if title_key(title) not in known]
 
 
 def _refuse(file: Path, problems: list[tuple[int, str]]) -> None:
@@ -148,7 +151,10 @@ def _bad_cells(rows: pd.DataFrame) -> Iterator[tuple[int, str]]:
 
 def _microns(cell: str) -> float:
     """0 if the cell is no number. No pixel is thousands of microns, so a comma is decimal."""
-    return float(cell.replace(",", ".")) if re.fullmatch(r"\d*[.,]?\d+", cell) else 0.0
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return 0.0
 
 
 def _bad_parts(rows: pd.DataFrame) -> Iterator[tuple[int, str]]:

@@ -24,7 +24,7 @@ def decisions(scores: pd.DataFrame, positive: int) -> pd.DataFrame:
 
     def decided(rows: pd.DataFrame) -> pd.DataFrame:
         val, test = rows[rows["role"] == "val"], rows[rows["role"] == "test"]
-        columns = {}
+        columns: dict[str, object] = {}
         for prefix in ("p", "plain"):
             val_probabilities, threshold = probabilities_of(val, prefix), np.nan
             if val_probabilities.shape[1] == 2:

@@ -14,7 +14,7 @@ from pytorch_lightning.utilities.warnings import PossibleUserWarning
 from octdl.errors import InputError, first_line, suggestion
 from octdl.methods.hardware import best_precision
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "enable_checkpointing": False,
     "enable_model_summary": False,
     "enable_progress_bar": False,

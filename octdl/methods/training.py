@@ -59,11 +59,13 @@ class Training(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe = self._recipe
-        kernels = [p for p in self.parameters() if p.ndim > 1]
-        others = [p for p in self.parameters() if p.ndim <= 1]
-        optimizer = torch.optim.Adam(
+        groups: list[dict[str, Any]] = [
             # Adam's weight decay is the gradient of half the sum of squares.
-            [{"params": kernels, "weight_decay": 2 * recipe.l2}, {"params": others}],
+            {"params": [p for p in self.parameters() if p.ndim > 1], "weight_decay": 2 * recipe.l2},
+            {"params": [p for p in self.parameters() if p.ndim <= 1]},
+        ]
+        optimizer = torch.optim.Adam(
+            groups,
             lr=recipe.learning_rate,
             fused=not self.trainer.gradient_clip_val,  # Lightning cannot clip for a fused one
         )

@@ -11,6 +11,7 @@ from octdl.data.datamodule import FoldDataModule
 from octdl.data.layouts import Side, Window
 from octdl.errors import InputError, first_line, suggestion
 from octdl.methods.neural import NeuralMethod, NeuralSettings
+from octdl.methods.pretrained import published_weights, weights_in_file
 from octdl.networks.backbone import BackboneClassifier
 
 _PAPER_INPUT_PX = 299
@@ -73,33 +74,9 @@ class Xception(NeuralMethod[XceptionSettings]):
     @cached_property
     def _starting_weights(self) -> dict[str, torch.Tensor] | None:
         """Fetched once for all folds."""
-        if self.settings.weights:
-            return self._weights_from(self.settings.weights)
-        if not self.settings.pretrained:
-            return None
-        try:
-            return self._create_backbone(pretrained=True).state_dict()
-        except Exception as error:  # each hub and HTTP client has its own types
-            raise InputError(
-                f"The pretrained weights of {self.settings.backbone} cannot be fetched "
-                f"({first_line(error)}). Download them elsewhere and pass method.weights=FILE, "
-                "or start from random weights with method.pretrained=false."
-            ) from error
-
-    def _weights_from(self, file: Path) -> dict[str, torch.Tensor]:
-        unusable = f"method.weights={file} holds no weights for {self.settings.backbone}"
-        # timm skips layers that the file lacks. From equal seeds, those come out equal.
-        torch.manual_seed(0)
-        random = dict(self._create_backbone().named_parameters())
-        torch.manual_seed(0)
-        try:
-            source = {"file": str(file), "custom_load": file.suffix == ".npz"}
-            state = self._create_backbone(
-                pretrained=True, pretrained_cfg_overlay=source
-            ).state_dict()
-        except Exception as error:  # each file format has its own types
-            raise InputError(f"{unusable}: {first_line(error)}.") from error
-        for name, start in random.items():
-            if start.ndim > 1 and start.min() < start.max() and torch.equal(start, state[name]):
-                raise InputError(f"{unusable}: it lacks {name}. Check method.backbone.")
-        return state
+        settings = self.settings
+        if settings.weights:
+            return weights_in_file(settings.weights, settings.backbone, self._create_backbone)
+        if settings.pretrained:
+            return published_weights(settings.backbone, self._create_backbone)
+        return None

@@ -12,7 +12,6 @@ from octdl.data.store import Store
 from octdl.data.table import COLUMNS, LabelTable, positive_class, read_label_table
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import units_by_level
-from octdl.files import write_csv
 from octdl.progress import progress, say
 from octdl.study.fitting import Fitter
 from octdl.study.folder import Fit, StudyFolder
@@ -67,8 +66,9 @@ def train(
     positive = table.classes.index(description["positive"])
     fitter = Fitter(study, job.method, labelled, table.classes, positive, settings.data.workers)
     _run_fits(fitter, missing, splits, groups_of(in_use, settings.split.by).reindex(scans.index))
-    if missing:
-        _save_features(job, in_use, labelled, study)
+    features_file = study.features_file(job.name + job.frames_suffix)
+    if not job.method.uses_trainer and (missing or not features_file.exists()):
+        fitter.save_features(fits[0], in_use, features_file)
     return write_results(study.path)
 
 
@@ -102,6 +102,8 @@ def _store_scans(
     counts = ", ".join(f"{name} {n:,}" for name, n in scans.groupby("label").size().items())
     say(f"{len(scans):,} B-scans of {scans['patient'].nunique():,} patients: {counts}.")
     say(f"The disease class is {positive}.")
+    if table.unused_columns:
+        say(f"Columns not used: {', '.join(table.unused_columns)}.")
     for reason, count in table.left_out.items():
         say(f"Rows left out, {reason}: {count}.")
     if empty := scans["path"][[not bscan.has_tissue for bscan in bscans]].tolist():
@@ -119,11 +121,3 @@ def _run_fits(fitter: Fitter, fits: list[Fit], splits: pd.DataFrame, groups: pd.
 
             role_of = splits[splits["fold"] == fit.fold].set_index("group")["role"]
             fitter.run(fit, groups.map(role_of).to_numpy(), report_fit)
-
-
-def _save_features(job: Job, scans: pd.DataFrame, data: LabelledScans, study: StudyFolder) -> None:
-    features = job.method.feature_table([data.scans[row] for row in scans.index])
-    if features is not None:
-        described = scans.drop(columns=["position", "split"]).reset_index(drop=True)
-        file = study.features_file(job.name + job.frames_suffix)
-        write_csv(file, pd.concat([described, features], axis=1))

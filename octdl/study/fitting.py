@@ -5,6 +5,7 @@ import textwrap
 import time
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,14 @@ class Fitter:
                 "versions": {package: version(package) for package in _RECORDED_PACKAGES},
             }
             self.study.mark_finished(fit, details)
+
+    def save_features(self, fit: Fit, scans: pd.DataFrame, file: Path) -> None:
+        """Write the features that the finished `fit` gives these rows of the scan table."""
+        self.method.load(self.study.folder_of(fit))
+        features = self.method.feature_table([self.data.scans[row] for row in scans.index])
+        if features is not None:
+            described = scans.drop(columns=["position", "split"]).reset_index(drop=True)
+            write_csv(file, pd.concat([described, features], axis=1))
 
     def _train_and_score(
         self, fit: Fit, roles: np.ndarray, logger: TensorBoardLogger, report: Report

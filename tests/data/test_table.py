@@ -63,6 +63,13 @@ def test_columns_are_renamed_and_labels_merged(read):
     assert set(table.rows["area"]) == {"normal", "hyperplastic", "tumour"}
 
 
+def test_titles_as_people_type_them_and_unknown_ones(read):
+    header = "path,label,patient,Last Frame,Axial-um,excluded\n"
+    table = read(header + 's/a.png,a,P,4,"3,5",\ns/b.png,b,Q,5.0,5E+00,\n')
+    assert table.rows[["last_frame", "axial_um"]].to_numpy().tolist() == [[4, 3.5], [5, 5]]
+    assert table.unused_columns == ["excluded"]
+
+
 def test_all_bad_rows_are_listed_at_once(read):
     with pytest.raises(
         InputError, match=r"(?s)row 5: .*gone\.png does not.*row 7: patient is blank"

@@ -167,3 +167,13 @@ def test_divergence_is_an_error_not_a_blank(fit, scans):
     method, _, _ = fit(*QUICK_RESNET, "method.learning_rate=1e30")
     with pytest.raises(InputError, match="diverged"):
         method.score(scans.scans, ignore)
+
+
+def test_an_unreachable_hub_is_asked_once_and_nothing_is_downloaded(monkeypatch):
+    def unreachable(*_, **__):
+        raise ConnectionError("no network")
+
+    monkeypatch.setattr("octdl.methods.pretrained.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("octdl.methods.pretrained.get_hf_file_metadata", unreachable)
+    with pytest.raises(InputError, match=r"no network.*method\.weights"):
+        make_job(["method=xception", "method.backbone=resnet18.a1_in1k"]).method.prepare()

@@ -35,9 +35,11 @@ def quantile_edges(columns: np.ndarray) -> np.ndarray:
     return np.sort(columns, axis=1)[:, (columns.shape[1] - 1) * np.arange(1, _BINS) // _BINS]
 
 
-@intrinsic
-def _popcount(context: Any, word: Any) -> Any:
+def _emit_popcount(context: Any, word: Any) -> Any:
     return types.int64(word), lambda _, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+_popcount: Any = intrinsic(_emit_popcount)
 
 
 @njit(cache=True, nogil=True)
