@@ -12,7 +12,7 @@ from octdl.imaging.fringes import Calibration
 from octdl.imaging.rois import flatten
 
 _NUCLEI_PER_PIXEL = 0.01
-_NUCLEUS_SD_PX = 1.5  # across columns
+_NUCLEUS_SD_PX = (0.7, 0, 1.5)  # across frames, in depth, across columns
 _CYTOPLASM_SHARE = 0.05  # of the backscattered power
 _REFERENCE_COUNTS = 25_000
 _FRINGE_COUNTS = 150  # from a scatterer of unit power
@@ -59,29 +59,30 @@ def simulate_fringes(
         phase = dispersion * off_centre - 2 * np.pi * (rows + offset_px) * cycles
         return np.exp(1j * phase).astype(np.complex64)
 
-    def noise() -> np.ndarray:
-        return (
-            rng.standard_normal((*power.shape, 2), np.float32).view(np.complex64)[..., 0] / 2**0.5
-        )
-
-    blur = (0.7, 0, _NUCLEUS_SD_PX)
-    nuclei = rng.random(power.shape) < _NUCLEI_PER_PIXEL
-    front, back = (
-        ndimage.gaussian_filter(nuclei * np.exp(1j * np.angle(noise())), blur) for _ in range(2)
-    )
-    scale = np.sqrt((1 - _CYTOPLASM_SHARE) / 2 / max(np.mean(np.abs(front) ** 2), 1e-12))
-    front, back = scale * front + _CYTOPLASM_SHARE**0.5 * noise(), scale * back
-
+    front, back = _reflections(power.shape, rng)
+    shifts = np.exp(-2j * np.pi * rows * cycles).astype(np.complex64)
+    noise_sd = 10 ** (noise_db / 20) * np.sqrt(samples) / 2
     front_waves, back_waves = waves(0), waves(scatterer_um / phantom.AXIAL_UM)
     spectra = np.empty((frames, width, samples), np.uint16)
     for frame in range(frames):
         top = np.ceil(surface[frame]).astype(int)
-        amplitude = np.sqrt(flatten(power[frame], top, depth, 0)[0])
+        amplitude = np.sqrt(flatten(power[frame], top, depth, 0)[0], dtype=np.float32)
         field = (amplitude * front[frame]).T @ front_waves + (
             amplitude * back[frame]
         ).T @ back_waves
-        fringe = (field * np.exp(-2j * np.pi * top[:, None] * cycles)).real
-        fringe += rng.normal(0, 10 ** (noise_db / 20) * np.sqrt(samples) / 2, fringe.shape)
+        fringe = (field * shifts[top]).real
+        fringe += noise_sd * rng.standard_normal(fringe.shape, np.float32)
         counts = reference * (1 + _FRINGE_COUNTS / _REFERENCE_COUNTS * fringe)
         spectra[frame] = counts.round().clip(0, 2**16 - 1)
     return spectra
+
+
+def _reflections(shape: tuple[int, ...], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The fields from the nuclei's fronts, with the cytoplasm's, and from their backs."""
+    nuclei = rng.random(shape, np.float32) < _NUCLEI_PER_PIXEL
+    faces = np.zeros((2, *shape), np.complex64)
+    faces[:, nuclei] = np.exp(2j * np.pi * rng.random((2, nuclei.sum())))
+    faces = ndimage.gaussian_filter(faces, (0, *_NUCLEUS_SD_PX), truncate=3)
+    faces *= np.sqrt((1 - _CYTOPLASM_SHARE) / 2 / max(np.mean(np.abs(faces) ** 2), 1e-12))
+    cytoplasm = rng.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
+    return faces[0] + (_CYTOPLASM_SHARE / 2) ** 0.5 * cytoplasm, faces[1]

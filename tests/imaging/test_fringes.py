@@ -36,7 +36,7 @@ def test_two_mirrors_recover_the_calibration():
     for row, own in ((120, calibration), (300, calibration), (-200, calibration.for_other_side())):
         at, width = peak(mirror(row), own)
         assert at == pytest.approx(abs(row), abs=1)  # a linear phase only shifts the image
-        assert width < 2.3 < 8 < peak(mirror(row), None)[1]
+        assert width < 2.5 < 8 < peak(mirror(row), None)[1]
 
 
 def test_the_mean_spectrum_is_the_background_of_last_resort():

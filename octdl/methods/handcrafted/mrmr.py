@@ -46,7 +46,7 @@ _popcount: Any = intrinsic(_emit_popcount)
 def _bit_sets(columns: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Per feature and edge, the rows above that edge as bits, and their number."""
     features, rows = columns.shape
-    words = -(-rows // 512) * 8  # whole vector registers
+    words = -(-rows // 2048) * 32  # leaves the vectorised loops no remainder
     bits = np.zeros((features, edges.shape[1], words), np.uint64)
     counts = np.zeros((features, edges.shape[1]), np.int64)
     values = np.full(words * 64, -np.inf, columns.dtype)
