@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -31,6 +32,7 @@ def say(message: str) -> None:
 def progress() -> Iterator[Report]:
     """Show progress and time left: as a bar on a terminal, and as occasional lines in a log."""
     started = logged = time.monotonic()
+    history = deque([(started, 0.0)])
     live = _console.is_terminal or _console.is_jupyter
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -47,9 +49,15 @@ def progress() -> Iterator[Report]:
     def report(done: float, doing: str) -> None:
         nonlocal logged
         now = time.monotonic()
-        left = ""
-        if done > 0:
-            left = f"{timedelta(seconds=round((now - started) * (1 - done) / done))} left"
+        # The pace is that of the later half of the time, so that a slow start is soon forgotten.
+        while len(history) > 1 and history[1][0] < (started + now) / 2:
+            history.popleft()
+        (then, done_then), left = history[0], ""
+        if done > done_then:
+            seconds = (now - then) * (1 - done) / (done - done_then)
+            left = f"{timedelta(seconds=round(seconds))} left"
+        if now - history[-1][0] >= 1:
+            history.append((now, done))
         bar.update(task, completed=done, description=doing, left=left)
         if not live and now - logged >= _LOG_INTERVAL_S:
             logged = now

@@ -65,9 +65,8 @@ class HandcraftedMethod(Method[SettingsT]):
     def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
         # Folds agree on a rounded range, so they can share features that none was fitted for.
         self.intensity = data.intensity.rounded()
-        monitor.report(0, "features")
+        monitor.report(0, "fitting")
         features = self.feature_table(data.train.scans)
-        monitor.report(0.5, "fitting")
         self.model = self.learn(features, data)
 
     def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
