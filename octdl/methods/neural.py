@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 from pytorch_lightning.utilities import move_data_to_device
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -16,7 +17,7 @@ from octdl.data.datamodule import FoldDataModule
 from octdl.data.layouts import Layout
 from octdl.data.samplers import in_batches, tta_boxes
 from octdl.data.scans import Bscan
-from octdl.errors import InputError
+from octdl.errors import InputError, first_line
 from octdl.evaluation.aggregation import mean_by_unit
 from octdl.files import read_json, write_json
 from octdl.imaging.intensity import IntensityMap
@@ -75,6 +76,11 @@ class NeuralMethod(Method[NeuralSettingsT]):
                 trainer.fit(training, datamodule=data)
             except SystemExit as signalled:  # Lightning's answer to SIGTERM has the status 0
                 raise KeyboardInterrupt from signalled
+            except (MisconfigurationException, ValueError) as error:
+                # Some arguments are wrong only for this many batches.
+                if blamed := [key for key in self.trainer_arguments if key in str(error)]:
+                    raise InputError(f"trainer.{blamed[0]}: {first_line(error)}.") from error
+                raise
         if training.best_state:
             self.network.load_state_dict(training.best_state)
         self._move_to(trainer.strategy.root_device)

@@ -57,6 +57,9 @@ class Training(LightningModule):
         self._best_loss, self._stale_checks = math.inf, 0
         self._validated: list[tuple[torch.Tensor, torch.Tensor]] = []
 
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network(images.to(self.weights.dtype))  # as trainer.precision has made it
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe = self._recipe
         groups: list[dict[str, Any]] = [
@@ -84,7 +87,7 @@ class Training(LightningModule):
         if self.global_step == 0 and self.logger:
             sample = images[:_SAMPLE_ROIS].float().clamp(0, 1)
             self._monitor.logger.experiment.add_images("train/rois", sample, 0)
-        loss = cross_entropy(self.network(images), labels, self.weights, reduction="none").mean()
+        loss = cross_entropy(self(images), labels, self.weights, reduction="none").mean()
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(labels))
         return loss
 
@@ -100,7 +103,7 @@ class Training(LightningModule):
 
     def validation_step(self, batch: tuple[torch.Tensor, torch.Tensor], index: int) -> None:
         images, labels = batch
-        self._validated.append((self.network(images).float(), labels))
+        self._validated.append((self(images).float(), labels))
 
     def on_validation_epoch_end(self) -> None:
         logits, labels = (torch.cat(parts).cpu() for parts in zip(*self._validated, strict=True))

@@ -118,6 +118,8 @@ class StudyFolder:
 
     def check_data(self, sources: pd.DataFrame, positive: str | None) -> None:
         """Refuse to overwrite what is no study, or to mix results from different data."""
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. --out names the study's folder.")
         if not self._description.exists():
             own = ("fits", "features", "sources.csv", "scans.csv", *RESULT_FILES)
             if taken := [name for name in own if (self.path / name).exists()]:

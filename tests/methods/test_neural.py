@@ -177,3 +177,15 @@ def test_an_unreachable_hub_is_asked_once_and_nothing_is_downloaded(monkeypatch)
     monkeypatch.setattr("octdl.methods.pretrained.get_hf_file_metadata", unreachable)
     with pytest.raises(InputError, match=r"no network.*method\.weights"):
         make_job(["method=xception", "method.backbone=resnet18.a1_in1k"]).method.prepare()
+
+
+@pytest.mark.parametrize("precision", ["bf16-true", "64"])
+def test_any_precision_leaves_a_float32_model(fit, scans, precision):
+    method, _, _ = fit(*QUICK_RESNET, f"trainer.precision={precision}")
+    assert {p.dtype for p in method.network.parameters()} == {torch.float32}
+    assert np.isfinite(method.score(scans.scans[:2], ignore).plain).all()
+
+
+def test_a_trainer_argument_that_does_not_suit_the_data_is_named(fit):
+    with pytest.raises(InputError, match=r"trainer\.val_check_interval"):
+        fit(*QUICK_RESNET, "trainer.val_check_interval=1000")

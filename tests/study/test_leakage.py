@@ -28,6 +28,5 @@ def test_shuffled_labels_give_chance_by_patient_and_far_more_by_bscan(tmp_path):
         study = octdl.train(table_file, out, [*able_to_memorise, "split.by=bscan", "fold=0"])
         results.append(study.metrics.query("level == 'bscan' and metric == 'balanced_accuracy'"))
     accuracy = pd.concat(results).groupby(["protocol", "leaky"])["value"].mean()
-    print(accuracy)
     assert abs(accuracy["patient_kfold3", False] - 0.5) < 0.13  # two standard errors of 60 patients
     assert accuracy["bscan_kfold3", True] > 0.85
