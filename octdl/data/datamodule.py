@@ -35,9 +35,9 @@ class FoldDataModule(LightningDataModule):
         self.train = train.take(np.flatnonzero([not scan.is_blank for scan in train.scans]))
         self.val, self.classes, self.positive = val, classes, positive
         self.seed, self._workers = seed, workers
-        for label in set(range(len(classes))) - set(self.train.labels.tolist()):
-            raise InputError(f"Every scan of the training class {classes[label]} is blank.")
-        self.intensity = IntensityMap.fit((s.dtype, s.low, s.high) for s in train.scans)
+        if missing := set(range(len(classes))) - set(self.train.labels.tolist()):
+            raise InputError(f"Every scan of the training class {classes[min(missing)]} is blank.")
+        self.intensity = IntensityMap.fit((s.dtype, s.low, s.high) for s in self.train.scans)
 
     def serve_crops(
         self, preprocessing: Preprocessing, *, batch_size: int, oversample: bool, flip: bool

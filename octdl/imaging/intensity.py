@@ -18,12 +18,11 @@ class IntensityMap:
 
     @classmethod
     def fit(cls, extremes: Iterable[tuple[str, float, float]]) -> "IntensityMap":
-        """Fit to each training scan's pixel type, lowest value and highest value."""
+        """Fit to each training scan's pixel type, lowest and highest value. None is blank."""
         ranges: dict[str, tuple[float, float]] = {}
         for dtype, low, high in extremes:
-            if high > low:  # a blank scan says nothing about the scale
-                lowest, highest = ranges.get(dtype, (low, high))
-                ranges[dtype] = min(lowest, low), max(highest, high)
+            lowest, highest = ranges.get(dtype, (low, high))
+            ranges[dtype] = min(lowest, low), max(highest, high)
         return cls(ranges)
 
     @classmethod

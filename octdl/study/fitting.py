@@ -56,7 +56,7 @@ class Fitter:
             finally:
                 logger.finalize("finished")
             self.method.save(folder)
-            write_csv(folder / "scores.csv", scores)
+            self.study.save_scores(fit, scores)
             details = {
                 "remarks": self.method.remarks(),
                 "seconds": round(time.monotonic() - started, 1),

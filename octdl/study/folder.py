@@ -29,7 +29,7 @@ TEXT_COLUMNS = (
     *("method", "protocol", "level", "predicted", "metric", "class", "note"),
 )
 
-_RECORD = "fit.json"
+_RECORD, _SCORES, _SPLITS = "fit.json", "scores.csv", "splits.csv"
 _WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 
 
@@ -65,7 +65,7 @@ class StudyFolder:
             )
         return description
 
-    def table(self, name: str | Path) -> pd.DataFrame:
+    def table(self, name: str) -> pd.DataFrame:
         return read_csv(self.path / name, TEXT_COLUMNS)
 
     def lock(self) -> FileLock:
@@ -74,11 +74,17 @@ class StudyFolder:
         return FileLock(self.path / ".lock")
 
     def folder_of(self, fit: Fit) -> Path:
-        run = self._fits / fit.protocol / f"seed{fit.seed}"
+        run = self._run_folder(fit.protocol, fit.seed)
         return run / _folder_name(fit.name) / f"fold{fit.fold}"
 
     def features_file(self, name: str) -> Path:
         return self.path / "features" / f"{_folder_name(name)}.csv"
+
+    def scores(self, fit: Fit) -> pd.DataFrame:
+        return read_csv(self.folder_of(fit) / _SCORES, TEXT_COLUMNS)
+
+    def save_scores(self, fit: Fit, scores: pd.DataFrame) -> None:
+        write_csv(self.folder_of(fit) / _SCORES, scores)
 
     def remarks(self, fit: Fit) -> dict[str, float | str]:
         return read_json(self.folder_of(fit) / _RECORD)["remarks"]
@@ -94,11 +100,11 @@ class StudyFolder:
         return sorted(fits, key=lambda fit: (fit.protocol, fit.name, fit.seed, fit.fold))
 
     def splits(self, protocol: str, seed: int) -> pd.DataFrame:
-        return self.table(self._splits_file(protocol, seed))
+        return read_csv(self._run_folder(protocol, seed) / _SPLITS, TEXT_COLUMNS)
 
     def keep_splits(self, protocol: str, seed: int, make: Callable[[], pd.DataFrame]) -> None:
         """Save a protocol's folds on first use. Every later method gets those same folds."""
-        file = self.path / self._splits_file(protocol, seed)
+        file = self._run_folder(protocol, seed) / _SPLITS
         if not file.exists():
             write_csv(file, make())
 
@@ -158,9 +164,8 @@ class StudyFolder:
         write_csv(self.path / "sources.csv", sources)
         write_csv(self.path / "scans.csv", scans)
 
-    @staticmethod
-    def _splits_file(protocol: str, seed: int) -> Path:
-        return Path("fits", protocol, f"seed{seed}", "splits.csv")
+    def _run_folder(self, protocol: str, seed: int) -> Path:
+        return self._fits / protocol / f"seed{seed}"
 
 
 def digest_of_sources(sources: pd.DataFrame) -> str:

@@ -99,12 +99,7 @@ def _shares_patients(splits: pd.DataFrame) -> bool:
 def _decided(
     study: Study, folder: StudyFolder, fits: list[Fit], scans: pd.DataFrame
 ) -> pd.DataFrame:
-    scores = pd.concat(
-        folder.table(folder.folder_of(fit).relative_to(folder.path) / "scores.csv").assign(
-            seed=fit.seed, fold=fit.fold
-        )
-        for fit in fits
-    )
+    scores = pd.concat(folder.scores(fit).assign(seed=fit.seed, fold=fit.fold) for fit in fits)
     units = scores["unit"].to_numpy()
     labelled = scores.assign(
         label=pd.Index(study.classes).get_indexer(scans["label"])[units],
