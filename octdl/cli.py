@@ -113,10 +113,22 @@ def _parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--out", type=Path, required=True, metavar="STUDY", help="output folder")
     train.add_argument("settings", nargs="*", default=[], metavar="key=value", help="see below")
+    train.add_argument(
+        "--leak-check",
+        action="store_true",
+        help="repeat the method with a split by B-scan, and show what that adds to each figure",
+    )
     train.set_defaults(run=_train)
 
-    report = command("report", "rebuild a study's tables from its finished fits")
+    report = command("report", "rebuild a study's tables and page from its finished fits")
     report.add_argument("study", type=Path, metavar="STUDY")
+    report.add_argument(
+        "--by",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="add figures for each value of a label table's column; may be repeated",
+    )
     report.set_defaults(run=_report)
     return parser
 
@@ -142,17 +154,18 @@ def _simulate(arguments: argparse.Namespace) -> None:
 def _train(arguments: argparse.Namespace) -> None:
     from octdl.study.driver import train
 
-    _show(train(arguments.data, arguments.out, arguments.settings))
+    _show(train(arguments.data, arguments.out, arguments.settings, leak_check=arguments.leak_check))
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from octdl.study.results import write_results
+    from octdl.study.results import Study
 
-    _show(write_results(arguments.study))
+    _show(Study(arguments.study).report(arguments.by))
 
 
 def _show(study: "Study") -> None:
     from octdl.report.summary import print_summary
 
-    print_summary(study.metrics, study.classes, study.positive)
-    print(f"\nThe tables are in {study.path}. For curves, open that folder in TensorBoard.")
+    tables = {name: study.table(name) for name in ("metrics", "subgroups", "inflation")}
+    print_summary(tables, study.classes, study.positive)
+    print(f"\nThe report is {study.path / 'report.html'}, with its tables beside it.")

@@ -11,10 +11,12 @@ from uuid import uuid4
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 # A spreadsheet would run such a cell as a formula. Leading apostrophes are part of the match, so
 # that adding one can be undone.
-_FORMULA = r"'*(?![+-]\d*$)[=+\-@\t\r]"
+_FORMULA = re.compile(r"'*(?![+-]\d*$)[=+\-@\t\r]")
+_WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 
 
 @contextmanager
@@ -29,9 +31,13 @@ def replacing(target: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_json(target: Path, content: Any) -> None:
+def write_text(target: Path, text: str) -> None:
     with replacing(target) as draft:
-        draft.write_text(json.dumps(content, indent=1), encoding="utf-8")
+        draft.write_text(text, encoding="utf-8")
+
+
+def write_json(target: Path, content: Any, indent: int | None = 1) -> None:
+    write_text(target, json.dumps(content, indent=indent))
 
 
 def read_json(source: Path) -> Any:
@@ -46,30 +52,42 @@ def write_array(target: Path, array: np.ndarray) -> None:
 def write_csv(target: Path, table: pd.DataFrame) -> None:
     """Write UTF-8 CSV, with an apostrophe before text that a spreadsheet would run."""
     with replacing(target) as draft:
-        guarded = _substituted(table, f"^(?={_FORMULA})", "'")
-        guarded.to_csv(draft, index=False, lineterminator="\n")
+        # Polars formats numbers ten times as fast as pandas.
+        pl.DataFrame({name: _cells(column) for name, column in table.items()}).write_csv(draft)
 
 
-def read_csv(source: Path, text: tuple[str, ...]) -> pd.DataFrame:
-    """Undo `write_csv`. The `text` columns stay strings, so `NA` and `007` survive."""
+def read_csv(source: Path, text: tuple[str, ...] | None) -> pd.DataFrame:
+    """Undo `write_csv`. The `text` columns, or all, stay strings, so `NA` and `007` survive."""
     columns = pd.read_csv(source, nrows=0).columns
+    strings = [column for column in columns if text is None or column in text]
     table = pd.read_csv(
         source,
-        dtype={column: str for column in columns if column in text},
-        na_values={column: [""] for column in columns if column not in text},
+        dtype=dict.fromkeys(strings, str),
+        na_values={column: [""] for column in columns.difference(strings)},
         keep_default_na=False,
     )
-    return _substituted(table, f"^'(?={_FORMULA})", "")
+    for name in strings:
+        guarded = [x for x in table[name].unique() if x.startswith("'") and _FORMULA.match(x)]
+        if guarded:
+            table[name] = table[name].mask(table[name].isin(guarded), table[name].str[1:])
+    return table
 
 
-def _substituted(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
-    expression = re.compile(pattern)
-    changed = {}
-    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        hits = [text for text in column.dropna().unique() if expression.match(text)]
-        if hits:
-            changed[name] = column.replace({hit: expression.sub(replacement, hit) for hit in hits})
-    return table.assign(**changed)
+def _cells(column: pd.Series) -> pl.Series:
+    """With nulls for NaN and empty text, which come out as empty cells."""
+    if column.dtype.kind in "biuf":
+        return pl.Series(column.to_numpy(), nan_to_null=True)
+    codes, distinct = column.factorize()
+    texts = (f"'{text}" if _FORMULA.match(text) else text for text in map(str, distinct))
+    return pl.Series([*(text or None for text in texts), None], dtype=pl.String)[codes]
+
+
+def safe_name(name: str) -> str:
+    """A file name that is valid, and differs for different names, on every file system."""
+    if re.fullmatch(r"[a-z0-9_]{1,40}", name) and not re.fullmatch(_WINDOWS_DEVICES, name):
+        return name
+    plain = re.sub(r"[^a-z0-9]+", "_", name.lower())[:40].strip("_")
+    return f"{plain}-{digest_of_value(name)[:6]}"
 
 
 def digest_of_file(path: Path) -> str:

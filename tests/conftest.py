@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from octdl.data.simulate import simulate
+from octdl.report import page
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -12,3 +13,17 @@ def phantom(tmp_path_factory):
     """The label table of 12 small patients. Tests must not change it or its scans."""
     folder = tmp_path_factory.mktemp("phantom")
     return simulate(folder, patients=12, frames=3, depth_px=96, width_px=160, seed=0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _write_page():
+    """Drawing takes seconds, so studies get their page only in tests that ask for `pages`."""
+    with pytest.MonkeyPatch.context() as patch:
+        real = page.write_page
+        patch.setattr(page, "write_page", lambda *_: None)
+        yield real
+
+
+@pytest.fixture
+def pages(_write_page, monkeypatch):
+    monkeypatch.setattr(page, "write_page", _write_page)

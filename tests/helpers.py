@@ -1,13 +1,21 @@
 """What tests in several folders need."""
 
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import tifffile
+from scipy.special import softmax
 
-from octdl.data.scans import LabelledScans, expand_to_bscans
+from octdl import Study
+from octdl.data.scans import SCAN_COLUMNS, LabelledScans, expand_to_bscans
+from octdl.data.splits import SplitSettings, make_splits
 from octdl.data.store import Store, SurfaceSettings
-from octdl.data.table import read_label_table
-from octdl.evaluation.aggregation import units_by_level
+from octdl.data.table import COLUMNS, read_label_table
+from octdl.evaluation.aggregation import has_one_label, units_by_level
+from octdl.evaluation.outcomes import Outcomes
+from octdl.study.folder import Fit, StudyFolder
 
 SURFACE = SurfaceSettings(smooth_px=21, opening_px=1, min_object_px=500, median_px=69)
 QUICK_RESNET = [
@@ -65,3 +73,73 @@ def snapshot(folder):
     """Each file's modification time and content."""
     files = (file for file in folder.rglob("*") if file.is_file())
     return {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in files}
+
+
+def outcomes(seed=0, *, patients=12, classes=2, seeds=2, folds=3, skill=1.0, most_frames=4):
+    """Random decisions on the same patients whatever the `seed`. Some have two classes."""
+    layout, rng = np.random.default_rng(patients), np.random.default_rng(seed)
+    patient = np.arange(patients).repeat(layout.integers(1, most_frames + 1, patients))
+    label = (patient + (layout.random(len(patient)) < 0.15)) % classes
+    fold = np.concatenate([layout.permutation(patients)[patient] % folds for _ in range(seeds)])
+    label, shape = np.tile(label, seeds), (len(fold), classes)
+    logits = (skill * np.eye(classes)[label] + rng.normal(size=shape)).round()  # with ties
+    probabilities = softmax(logits, axis=1).round(9)
+    return Outcomes(
+        seed=np.arange(seeds).repeat(len(patient)),
+        fold=fold,
+        unit=np.tile(np.arange(len(patient)), seeds),
+        patient=np.tile(patient, seeds),
+        label=label,
+        predicted=probabilities.argmax(axis=1),
+        probabilities=probabilities,
+        positive=1,
+    )
+
+
+def scored_study(folder, table, methods, *, seeds=1, folds=3, frames=1, settings=()):
+    """A study of random scores, without scans or training. `methods` maps names to skills."""
+    folder.mkdir(exist_ok=True)
+    for path in table["path"]:
+        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).touch()
+    table.to_csv(folder / "labels.csv", index=False)
+    labels = read_label_table(folder, columns={}, classes=dict(settings))
+    scans = labels.rows.merge(pd.DataFrame({"frame": range(frames)}), how="cross")
+    scans = scans.assign(position=scans["frame"])[list(SCAN_COLUMNS)]
+    study, sources = StudyFolder(folder / "study"), labels.rows[list(COLUMNS)].assign(digest="")
+    study.adopt_data(labels, sources, scans, labels.classes[-1])
+    split = SplitSettings(
+        by="patient",
+        scheme="kfold",
+        folds=folds,
+        test_fraction=0.2,
+        val_fraction=0.15,
+        train_per_class=None,
+    )
+    label, rng = pd.Index(labels.classes).get_indexer(scans["label"]), np.random.default_rng(0)
+    levels = {k: units for k, units in units_by_level(scans).items() if has_one_label(units, label)}
+    protocol, digest = f"patient_kfold{folds}", study.description()["data_digest"]
+    patient, truth = scans["patient"].factorize()[0], np.eye(len(labels.classes))[label]
+    for seed, (name, skill) in product(range(seeds), methods.items()):
+        study.keep_splits(protocol, seed, partial(make_splits, scans, split, seed))
+        for fold, sides in study.splits(protocol, seed).groupby("fold"):
+            roles = scans["patient"].map(sides.set_index("patient")["role"]).to_numpy()
+            noise = rng.normal(size=(2, *truth.shape))
+            scores = softmax(skill * truth + noise[0] + noise[1][patient], axis=1)
+            parts = []
+            for role, (level, units) in product(("val", "test"), levels.items()):
+                means = pd.DataFrame(scores[roles == role]).groupby(units[roles == role]).mean()
+                part = pd.concat([means.add_prefix("p"), means.add_prefix("plain")], axis=1)
+                parts.append(part.reset_index(names="unit").assign(role=role, level=level))
+            fit = Fit(
+                name=name,
+                protocol=protocol,
+                seed=seed,
+                fold=fold,
+                scheme="kfold",
+                settings={"skill": skill},
+                data_digest=digest,
+            )
+            study.save_scores(fit, pd.concat(parts))
+            study.mark_finished(fit, {"remarks": {}, "versions": {"octdl": "0"}})
+    return Study(study.path)

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from octdl.data.scans import Bscan
 from octdl.imaging import rois
+from octdl.imaging.outlines import Line, along, around, below
 from octdl.imaging.rois import Roi
 from octdl.settings import Settings
 
@@ -25,6 +26,10 @@ class Layout(Settings):
 
     def cut(self, scan: Bscan, roi: Roi, black: float) -> np.ndarray:
         return rois.cut(scan.pixels(), roi, black)
+
+    def outline(self, scan: Bscan, roi: Roi) -> Line:
+        """Around what `cut` takes."""
+        return around(roi)
 
 
 class Window(Layout):
@@ -55,6 +60,12 @@ class Window(Layout):
             scan.pixels()[:, columns], scan.surface()[columns], roi.height, black
         )
         return rois.cut(flat, roi._replace(top=0, left=0), black)
+
+    def outline(self, scan: Bscan, roi: Roi) -> Line:
+        if not self.flatten:
+            return around(roi)
+        rows = scan.surface()[roi.left : roi.left + roi.width]
+        return below(along(rows, roi.left + np.arange(len(rows))), roi.height)
 
     def _placed(self, scan: Bscan, position: float, size: float) -> Roi:
         widths = range(self.width_px, (self.max_width_px or self.width_px) + 1)

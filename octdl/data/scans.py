@@ -10,6 +10,11 @@ from octdl.data.store import StoredVolume
 from octdl.data.table import TO_THE_END
 from octdl.errors import InputError, listing
 
+SCAN_COLUMNS = (
+    *("path", "frame", "position", "first_column"),
+    *("patient", "area", "volume", "label", "split"),
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Bscan:
@@ -88,18 +93,7 @@ def expand_to_bscans(
         raise InputError(f"Correct these rows of the label table:{listing(problems)}")
     table = sources.iloc[parents].assign(frame=[bscan.frame for bscan in bscans])
     table["position"] = table["frame"] - table["first_frame"]
-    kept = [
-        "path",
-        "frame",
-        "position",
-        "first_column",
-        "patient",
-        "area",
-        "volume",
-        "label",
-        "split",
-    ]
-    return table[kept].reset_index(drop=True), bscans
+    return table[list(SCAN_COLUMNS)].reset_index(drop=True), bscans
 
 
 def _check_pixel_types(sources: pd.DataFrame, volumes: Mapping[str, StoredVolume]) -> None:

@@ -30,9 +30,19 @@ class LabelTable:
 
     rows: pd.DataFrame
     """`COLUMNS`, with `row`, the number in the file, and `file`, where the scan is."""
-    left_out: dict[str, int]
-    """The number of other rows, by reason."""
-    unused_columns: list[str]
+    other_columns: pd.DataFrame
+    """For each of `rows`, its `label` before any merging, and its cells in the unused columns."""
+    left_out: pd.DataFrame
+    """`path, patient, reason` of the other rows. The reason for a pending label is blank."""
+
+    @property
+    def unused_columns(self) -> list[str]:
+        return list(self.other_columns.columns.drop("label"))
+
+    @property
+    def left_out_counts(self) -> dict[str, int]:
+        kinds = ("excluded" if reason else "without a label" for reason in self.left_out["reason"])
+        return dict(sorted(Counter(kinds).items()))
 
     @property
     def classes(self) -> list[str]:
@@ -46,10 +56,11 @@ def read_label_table(
     file = data / "labels.csv" if data.is_dir() else data
     if not file.is_file():
         raise InputError(f"{file} does not exist. DATA is a label table or a folder with one.")
-    rows, unused_columns = _read_rows(file, columns)
+    rows, others = _read_rows(file, columns)
     excluded = ~rows["exclude"].map(identity).isin(["", "0", "false", "no"])
     pending = (rows["label"] == "") & ~excluded
-    left_out = {"excluded": int(excluded.sum()), "without a label": int(pending.sum())}
+    reasons = rows["exclude"].where(excluded, "")
+    left_out = rows[["path", "patient"]].assign(reason=reasons)[excluded | pending]
     rows = rows[~excluded & ~pending].drop(columns="exclude")
     if rows.empty:
         raise InputError(f"{file} has no row with a label that is not excluded.")
@@ -68,11 +79,13 @@ def read_label_table(
         rows[name] = _one_spelling(rows[name])
     rows["area"] = rows["area"].where(rows["area"] != "", rows["label"])
     rows["volume"] = rows["volume"].where(rows["volume"] != "", rows["path"])
+    others = others.loc[rows.index].apply(_one_spelling).assign(label=rows["label"])
     rows["label"] = _merged(rows["label"], classes)
     if rows["label"].nunique() < 2:
         raise InputError(f"{file} has only the class {rows['label'].iloc[0]}; two are needed.")
-    rows = rows.sort_values(["patient", "path", *BOUNDS], ignore_index=True)
-    return LabelTable(rows, {why: n for why, n in left_out.items() if n}, unused_columns)
+    order = rows.sort_values(["patient", "path", *BOUNDS]).index
+    rows, others = (table.loc[order].reset_index(drop=True) for table in (rows, others))
+    return LabelTable(rows, others, left_out)
 
 
 def positive_class(classes: Sequence[str], wanted: str | None) -> str:
@@ -85,8 +98,8 @@ def positive_class(classes: Sequence[str], wanted: str | None) -> str:
     raise InputError(f"data.positive={wanted} is not one of the classes: {', '.join(classes)}.")
 
 
-def _read_rows(file: Path, renamed: Mapping[str, str]) -> tuple[pd.DataFrame, list[str]]:
-    """The cells of the known columns, and the titles of the others."""
+def _read_rows(file: Path, renamed: Mapping[str, str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The cells of the known columns, and of the others."""
     for name in renamed:
         if name not in _ALL_COLUMNS:
             raise InputError(
@@ -103,13 +116,16 @@ def _read_rows(file: Path, renamed: Mapping[str, str]) -> tuple[pd.DataFrame, li
             if any(cells[len(header) :])
         ],
     )
+
+    def column(at: int) -> list[str]:
+        return [cells[at] if at < len(cells) else "" for cells in body.values()]
+
     rows = pd.DataFrame({"row": list(body)})
     for name, title in titles.items():
         if found.count(title_key(title)) > 1:
             raise InputError(f"{file} has two columns named {title}. Keep one.")
         if title_key(title) in found:
-            at = found.index(title_key(title))
-            rows[name] = [cells[at] if at < len(cells) else "" for cells in body.values()]
+            rows[name] = column(found.index(title_key(title)))
         elif name in REQUIRED or name in renamed:
             raise InputError(
                 f"{file} has no column '{title}'; it has: {', '.join(header)}. "
@@ -118,7 +134,8 @@ def _read_rows(file: Path, renamed: Mapping[str, str]) -> tuple[pd.DataFrame, li
         else:
             rows[name] = ""
     known = {"", *map(title_key, titles.values())}
-    return rows, [title for title in header if title_key(title) not in known]
+    others = {title: column(at) for at, title in enumerate(header) if found[at] not in known}
+    return rows, pd.DataFrame(others, rows.index)
 
 
 def _refuse(file: Path, problems: list[tuple[int, str]]) -> None:

@@ -25,6 +25,19 @@ def mean_by_unit(scores: np.ndarray, units: np.ndarray) -> np.ndarray:
     return pd.DataFrame(scores).groupby(units).mean().to_numpy()
 
 
+def numbered(*columns: np.ndarray) -> np.ndarray:
+    """Number the distinct rows of some columns of whole numbers, from 0 and in sorted order."""
+    numbers = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        combined = numbers * (int(column.max(initial=0)) + 1) + column
+        if combined.max(initial=0) < 4 * len(combined):  # counting is quicker than sorting
+            numbers = ((np.bincount(combined) > 0).cumsum() - 1)[combined]
+        else:
+            numbers = np.unique(combined, return_inverse=True)[1]
+    return numbers
+
+
 def patient_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Weights that sum to 1 for each patient and class, so that more frames count no more."""
-    return 1 / pd.Series(labels).groupby([patients, labels]).transform("size").to_numpy()
+    groups = numbered(patients, labels)
+    return 1 / np.bincount(groups)[groups]

@@ -1,82 +1,125 @@
-"""From a method's scores to its tables of decisions and metrics.
+"""The result tables of one level. A `class` is a number, or -1 for a metric over all classes."""
 
-A score table has one row per fit, level and unit, with the columns `seed, fold, role, level,
-patient, label`, the class probabilities `p0, p1, ...`, and the same without test-time
-augmentation as `plain0, plain1, ...`. Labels are class numbers.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
-from octdl.evaluation.aggregation import patient_weights
-from octdl.evaluation.metrics import metrics
-from octdl.evaluation.thresholds import UNSCORED, decide, validation_threshold
+from octdl.evaluation.comparisons import Measured, best_on_validation
+from octdl.evaluation.intervals import estimates
+from octdl.evaluation.judgement import Judged
+from octdl.evaluation.metrics import (
+    OVERALL,
+    PER_CLASS,
+    Key,
+    mean_defined,
+    sums_by,
+    values_by,
+    values_of,
+)
+from octdl.evaluation.outcomes import Outcomes, joined
+from octdl.evaluation.thresholds import PIVI_NPV
 
 
-def probabilities_of(scores: pd.DataFrame, prefix: str = "p") -> np.ndarray:
-    return scores.filter(regex=rf"^{prefix}\d+$").to_numpy()
+def interval_table(measured: Measured) -> pd.DataFrame:
+    """Every metric with its interval."""
+    outcomes = measured.outcomes
+    rows = [_named(key) | measured.estimates[key].with_interval() for key in _keys(outcomes)]
+    counts = {"units": outcomes.unit, "patients": outcomes.patient}
+    return pd.DataFrame(rows).assign(**{name: len(pd.unique(x)) for name, x in counts.items()})
 
 
-def decisions(scores: pd.DataFrame, positive: int) -> pd.DataFrame:
-    """The test rows, each decided by a threshold from its own fit's validation rows."""
+def metric_table(judged: Judged) -> pd.DataFrame:
+    """`interval_table`, beside the other ways in which papers give each figure."""
+    outcomes, plain = judged.test.outcomes, judged.without_tta
+    counts = sums_by(outcomes, np.ones(len(outcomes)), outcomes.seed_number)
+    unweighted = values_of(counts)
+    without_tta = {key: np.array([x.value]) for key, x in judged.test.estimates.items()}
+    if judged.is_augmented:
+        without_tta = values_by(plain, outcomes.weights, outcomes.seed_number)
 
-    def decided(rows: pd.DataFrame) -> pd.DataFrame:
-        val, test = rows[rows["role"] == "val"], rows[rows["role"] == "test"]
-        columns: dict[str, object] = {}
-        for prefix in ("p", "plain"):
-            val_probabilities, threshold = probabilities_of(val, prefix), np.nan
-            if val_probabilities.shape[1] == 2:
-                threshold = validation_threshold(
-                    val_probabilities[:, positive],
-                    val["label"].to_numpy() == positive,
-                    val["patient"].to_numpy(),
-                )
-            predicted = decide(probabilities_of(test, prefix), positive, threshold)
-            columns |= {f"{prefix}_threshold": threshold, f"{prefix}_predicted": predicted}
-        return test.assign(**columns)
+    def beside(key: Key) -> dict[str, float]:
+        name, c = key
+        by_fit = pd.Series(judged.test.by_fit[key])
+        row = {
+            "value_unweighted": mean_defined(unweighted[key]).item(),
+            "value_without_tta": mean_defined(without_tta[key]).item(),
+            "fold_mean": by_fit.mean(),
+            "fold_sd": by_fit.std(),
+        }
+        if name in ("accuracy", *PER_CLASS):
+            row["right"], row["out_of"] = counts[name][:, :, c or 0].mean(axis=1)
+        return row
 
-    fits = scores.groupby(["seed", "fold", "level"], sort=False)
-    return pd.concat([decided(rows) for _, rows in fits], ignore_index=True)
-
-
-def metric_table(decided: pd.DataFrame, *, pool_auc: bool = False) -> pd.DataFrame:
-    """One row per level, metric and class: the mean of the seeds' values."""
-    return pd.DataFrame(
-        row
-        for level, rows in decided.groupby("level", sort=False)
-        for row in _metric_rows(str(level), rows, pool_auc)
-    )
+    others = pd.DataFrame(map(beside, _keys(outcomes)))
+    return pd.concat([interval_table(judged.test), others], axis=1).assign(unscored=judged.unscored)
 
 
-def _metric_rows(level: str, rows: pd.DataFrame, pool_auc: bool) -> Iterator[dict[str, object]]:
-    def of_seed(rows: pd.DataFrame, prefix: str, weighted: bool) -> dict:
-        rows = rows[rows[f"{prefix}_predicted"] != UNSCORED]
-        labels = rows["label"].to_numpy()
-        equal = np.ones(len(rows))
-        return metrics(
-            labels,
-            rows[f"{prefix}_predicted"].to_numpy(),
-            probabilities_of(rows, prefix),
-            equal if pool_auc else rows["fold"].to_numpy(),
-            patient_weights(rows["patient"].to_numpy(), labels) if weighted else equal,
-        )
+def fold_table(judged: Judged) -> pd.DataFrame:
+    """Each fit's own figures."""
+    fits, keys = judged.test.fits.to_frame(index=False), _keys(judged.test.outcomes)
+    table = fits.merge(pd.DataFrame(map(_named, keys)), how="cross")
+    return table.assign(value=np.column_stack([judged.test.by_fit[key] for key in keys]).ravel())
 
-    variants = {
-        column: [of_seed(seed_rows, prefix, weighted) for _, seed_rows in rows.groupby("seed")]
-        for column, prefix, weighted in (
-            ("value", "p", True),
-            ("value_unweighted", "p", False),
-            ("value_without_tta", "plain", True),
-        )
-    }
-    scored = rows["p_predicted"] != UNSCORED
-    counts = {
-        "units": rows.loc[scored, "unit"].nunique(),
-        "patients": rows.loc[scored, "patient"].nunique(),
-        "unscored": rows.loc[~scored, "unit"].nunique(),
-    }
-    for key in variants["value"][0]:
-        means = {name: np.mean([seed[key] for seed in seeds]) for name, seeds in variants.items()}
-        yield {"level": level, "metric": key[0], "class": key[1], **means, **counts}
+
+def calibration_table(judged: Judged) -> pd.DataFrame:
+    """The Brier score, beside that of always giving the classes' shares."""
+    outcomes = judged.test.outcomes
+    shares = np.bincount(outcomes.label, outcomes.weights) / outcomes.weights.sum()
+    value, low, high = judged.test.estimates["brier", None].with_interval().values()
+    guessing = (1 - shares @ shares) / 2
+    return pd.DataFrame([{"brier": value, "low": low, "high": high, "brier_of_shares": guessing}])
+
+
+def operating_point_table(judged: Judged) -> pd.DataFrame:
+    """The disease class against the rest, at both thresholds that validation chose."""
+    outcomes = judged.test.outcomes
+    points = {"balanced_accuracy": (outcomes.predicted == outcomes.positive, judged.thresholds)}
+    if not np.isnan(judged.clearing_thresholds).all():
+        cleared = outcomes.probabilities[:, outcomes.positive] < judged.clearing_thresholds
+        points["npv90"] = ~cleared, judged.clearing_thresholds
+    first_of_fit = np.unique(outcomes.fit_number, return_index=True)[1]
+    shown = {name: (name, 1) for name in PER_CLASS} | {"cleared": ("called", 0)}
+    rows = []
+    for point, (diseased, thresholds) in points.items():
+        two = outcomes.against_the_rest(diseased)
+        found = estimates(two)
+        row = {
+            "point": point,
+            "median_threshold": np.median(thresholds[first_of_fit]),
+            "prevalence": np.average(two.label, weights=two.weights),
+        }
+        for name, key in shown.items():
+            columns = name, f"{name}_low", f"{name}_high"
+            row |= dict(zip(columns, found[key].with_interval().values(), strict=True))
+        rows.append(row | {"pivi_met": row["npv_low"] >= PIVI_NPV})
+    return pd.DataFrame(rows)
+
+
+def selection_table(methods: Mapping[str, Judged]) -> tuple[pd.DataFrame, pd.Series] | None:
+    """The figures of choosing a method within each fold, and the method chosen in each."""
+    validated = {name: x.validation for name, x in methods.items() if len(x.validation.outcomes)}
+    if len(validated) < 2:
+        return None
+    chosen, parts = best_on_validation(validated), []
+    for name in chosen.unique():
+        test = methods[name].test
+        wins = test.fits.isin(chosen.index[chosen == name])
+        parts.append(test.outcomes.take(wins[test.outcomes.fit_number]))
+    return interval_table(Measured(joined(parts))), chosen
+
+
+def subgroup_tables(outcomes: Outcomes, subgroup_of_unit: np.ndarray) -> Iterator[pd.DataFrame]:
+    """`interval_table` of each numbered subgroup, under the thresholds of all patients."""
+    subgroups = pd.Series(subgroup_of_unit[outcomes.unit])
+    for subgroup, rows in subgroups.groupby(subgroups).indices.items():
+        yield interval_table(Measured(outcomes.take(rows))).assign(subgroup=subgroup)
+
+
+def _keys(outcomes: Outcomes) -> list[Key]:
+    per_class = [(name, c) for name in PER_CLASS for c in range(outcomes.class_count)]
+    return [*((name, None) for name in OVERALL), *per_class]
+
+
+def _named(key: Key) -> dict[str, str | int]:
+    return {"metric": key[0], "class": -1 if key[1] is None else key[1]}

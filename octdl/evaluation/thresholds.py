@@ -1,11 +1,14 @@
 """From scores to decisions. No threshold sees test data."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from octdl.evaluation.aggregation import patient_weights
 
 UNSCORED = -1
+PIVI_NPV = 0.9
+"""The NPV that a test needs before a polyp that it clears may be left in place."""
 
 _SHRINKAGE_PATIENTS = 10  # with this many validation patients, a threshold moves half-way
 _EPSILON = 1e-7  # keeps logits finite
@@ -16,11 +19,8 @@ def best_threshold(scores: np.ndarray, diseased: np.ndarray, weights: np.ndarray
 
     The candidates are the midpoints of the distinct scores, and both extremes.
     """
-    distinct, rank = np.unique(scores, return_inverse=True)
-    gains = np.bincount(rank, np.where(diseased, -weights, weights)) / weights.sum()
-    midpoints = (distinct[1:] + distinct[:-1]) / 2
-    candidates = np.r_[distinct[0], midpoints, np.nextafter(distinct[-1], np.inf)]
-    return float(candidates[np.append(0, gains.cumsum()).round(12).argmax()])
+    candidates, gains = _sums_below(scores, np.where(diseased, -weights, weights) / weights.sum())
+    return float(candidates[gains.argmax()])
 
 
 def balanced(weights: np.ndarray, diseased: np.ndarray) -> np.ndarray:
@@ -42,10 +42,33 @@ def validation_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.
     return float(expit(shrinkage * logit(np.clip(tuned, _EPSILON, 1 - _EPSILON))))
 
 
-def decide(probabilities: np.ndarray, positive: int, threshold: float) -> np.ndarray:
+def clearing_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.ndarray) -> float:
+    """The highest threshold with an NPV of at least 90%. 0, which clears nobody, if there is none.
+
+    Without a diseased case any threshold would pass, so that counts as none.
+    """
+    scored = ~np.isnan(scores)
+    scores, diseased, patients = scores[scored], diseased[scored], patients[scored]
+    if not diseased.any():
+        return 0.0
+    surplus = patient_weights(patients, diseased) * (~diseased - PIVI_NPV)
+    candidates, totals = _sums_below(scores, surplus)
+    return float(candidates[1:][totals[1:] >= 0].max(initial=0))
+
+
+def decide(probabilities: np.ndarray, positive: int, threshold: ArrayLike) -> np.ndarray:
     """Each row's class: by the threshold for two classes, else the most probable one."""
     if probabilities.shape[1] == 2:
-        predicted = np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
+        diseased = probabilities[:, positive] >= np.asarray(threshold)
+        predicted = np.where(diseased, positive, 1 - positive)
     else:
         predicted = probabilities.argmax(axis=1)
     return np.where(np.isnan(probabilities[:, 0]), UNSCORED, predicted)
+
+
+def _sums_below(scores: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The candidate thresholds, and the sum of the `values` of the rows below each."""
+    distinct, rank = np.unique(scores, return_inverse=True)
+    midpoints = (distinct[1:] + distinct[:-1]) / 2
+    candidates = np.r_[distinct[0], midpoints, np.nextafter(distinct[-1], np.inf)]
+    return candidates, np.append(0, np.bincount(rank, values).cumsum()).round(12)

@@ -14,12 +14,20 @@ def flattened_tissue(
 ) -> np.ndarray:
     """Delete reflections, find the surface, and return what lies below it, flattened.
 
-    NaN marks no data in both the scan and the result. The ribbon starts below any at the top.
+    NaN marks no data in both the scan and the result.
     """
     pixels = np.asarray(bscan, np.float32)
+    columns, surface = ribbon_surface(pixels, ribbon_rows, median_px)
+    return flatten(pixels.take(columns, axis=1), surface, len(pixels) - surface.min(), np.nan)[0]
+
+
+def ribbon_surface(
+    pixels: np.ndarray, ribbon_rows: int, median_px: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The columns without a reflection, and their surface. The ribbon starts below any NaN."""
     measured = ~np.isnan(pixels)
     if not measured.any():
-        return pixels
+        return np.arange(pixels.shape[1]), np.zeros(pixels.shape[1], int)
     ribbon, _ = flatten(pixels, measured.argmax(axis=0), ribbon_rows, np.nan)
     kept = np.flatnonzero(measured.any(axis=0))
     means = np.nanmean(ribbon[:, kept], axis=0, dtype=np.float64)
@@ -30,5 +38,4 @@ def flattened_tissue(
     noise_level = np.nanmean(ribbon) + _NOISE_SDS * np.nanstd(ribbon)
     denoised = np.where(pixels >= noise_level, pixels, 0)
     bright = (denoised != 0) & (denoised >= np.percentile(denoised, _SURFACE_PERCENTILE))
-    surface = surface_of(bright, median_px)
-    return flatten(pixels, surface, len(pixels) - surface.min(), np.nan)[0]
+    return kept, surface_of(bright, median_px)

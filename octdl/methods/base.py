@@ -13,6 +13,7 @@ from pytorch_lightning.loggers import TensorBoardLogger
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
 from octdl.evaluation.aggregation import mean_by_unit
+from octdl.imaging.outlines import Outlines, along
 from octdl.methods.trainer import build_trainer
 from octdl.progress import Report
 from octdl.settings import Settings
@@ -45,6 +46,11 @@ class Method(ABC, Generic[SettingsT]):
     uses_trainer: ClassVar[bool] = False
     """Whether it trains by epochs, and so needs validation scans and heeds `trainer.*`."""
 
+    summary: ClassVar[str] = ""
+    """What the method is, to follow its name and "is" in the report's methods paragraph."""
+
+    citation: ClassVar[str] = ""
+
     def __init__(self, settings: SettingsT, trainer: Mapping[str, Any]) -> None:
         self.settings = settings
         self.trainer_arguments = trainer
@@ -74,6 +80,18 @@ class Method(ABC, Generic[SettingsT]):
     def remarks(self) -> dict[str, float | str]:
         """Facts about the last fit for the results' notes. Numbers are averaged over the fits."""
         return {}
+
+    def outlines(self, scan: Bscan) -> Outlines:
+        """The surface that the fitted method goes by, and the parts that it looks at."""
+        return Outlines(along(scan.surface()), [])
+
+    def learning_curves(self) -> list[dict[str, float]]:
+        """The last fit's `train/loss` and `val/loss` after each epoch, if it had epochs."""
+        return []
+
+    def selected_features(self) -> list[tuple[str, int, float]]:
+        """The name, class and weight of each feature that the last fit selected, if it selects."""
+        return []
 
     @abstractmethod
     def save(self, folder: Path) -> None:

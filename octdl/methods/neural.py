@@ -21,6 +21,7 @@ from octdl.errors import InputError, first_line
 from octdl.evaluation.aggregation import mean_by_unit
 from octdl.files import read_json, write_json
 from octdl.imaging.intensity import IntensityMap
+from octdl.imaging.outlines import Outlines, along
 from octdl.methods.base import Method, Monitor, Scores
 from octdl.methods.hardware import best_memory_format, reusing_memory
 from octdl.methods.trainer import build_trainer, quiet_lightning
@@ -81,6 +82,7 @@ class NeuralMethod(Method[NeuralSettingsT]):
                 if blamed := [key for key in self.trainer_arguments if key in str(error)]:
                     raise InputError(f"trainer.{blamed[0]}: {first_line(error)}.") from error
                 raise
+        self._curves = training.curves
         if training.best_state:
             self.network.load_state_dict(training.best_state)
         self._move_to(trainer.strategy.root_device)
@@ -101,6 +103,14 @@ class NeuralMethod(Method[NeuralSettingsT]):
 
         cut = len(augmented)
         return Scores(by_scan(augmented, by_box[:cut]), by_scan(plain, by_box[cut:]))
+
+    def outlines(self, scan: Bscan) -> Outlines:
+        layout, (black, _) = self.settings.roi, self._preprocessing.intensity.range_of(scan.dtype)
+        rois = [layout.outline(scan, roi) for roi in layout.fixed(scan, black)]
+        return Outlines(along(scan.surface()), rois)
+
+    def learning_curves(self) -> list[dict[str, float]]:
+        return self._curves
 
     def save(self, folder: Path) -> None:
         state = {name: x.cpu().contiguous() for name, x in self.network.state_dict().items()}

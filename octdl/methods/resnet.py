@@ -20,6 +20,12 @@ class ResNetSettings(NeuralSettings):
 
 class ResNet(NeuralMethod[ResNetSettings]):
     settings_type = ResNetSettings
+    summary = "a small residual network on vertical strips of each B-scan"
+    citation = (
+        "Luo H, Li S, Zeng Y, et al. (2022). Human colorectal cancer tissue assessment using "
+        "optical coherence tomography catheter and deep learning. Journal of Biophotonics, "
+        "e202100349. doi:10.1002/jbio.202100349"
+    )
     network: StripResNet
 
     @property

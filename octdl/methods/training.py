@@ -11,7 +11,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from octdl.evaluation.metrics import metrics
+from octdl.evaluation.metrics import values_by
+from octdl.evaluation.outcomes import Outcomes
 from octdl.methods.base import Monitor
 from octdl.settings import Fraction, Settings
 
@@ -54,6 +55,7 @@ class Training(LightningModule):
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
         self.best_state: dict[str, torch.Tensor] | None = None
         """The network when its validation loss was lowest."""
+        self.curves: list[dict[str, float]] = []
         self._best_loss, self._stale_checks = math.inf, 0
         self._validated: list[tuple[torch.Tensor, torch.Tensor]] = []
 
@@ -94,6 +96,10 @@ class Training(LightningModule):
     def on_train_epoch_start(self) -> None:
         self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"])
 
+    def on_train_epoch_end(self) -> None:
+        logged = self.trainer.callback_metrics
+        self.curves.append({k: v.item() for k, v in logged.items() if k.endswith("/loss")})
+
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         steps = self.trainer.estimated_stepping_batches
         doing = f"epoch {self.current_epoch + 1}"
@@ -114,11 +120,19 @@ class Training(LightningModule):
         if not math.isfinite(loss):
             self.trainer.should_stop = True
             return
-        ones = np.ones(len(labels))
-        values = metrics(
-            labels.numpy(), logits.argmax(1).numpy(), logits.softmax(1).numpy(), ones, ones
+        same, distinct = np.zeros(len(labels), int), np.arange(len(labels))
+        outcomes = Outcomes(
+            seed=same,
+            fold=same,
+            unit=distinct,
+            patient=distinct,
+            label=labels.numpy(),
+            predicted=logits.argmax(1).numpy(),
+            probabilities=logits.softmax(1).numpy(),
+            positive=1,
         )
-        logged = {f"val/{name}": values[name, None] for name in ("balanced_accuracy", "auc")}
+        values = values_by(outcomes, outcomes.weights, same)
+        logged = {f"val/{name}": values[name, None].item() for name in ("balanced_accuracy", "auc")}
         self.log_dict({"val/loss": loss} | {k: v for k, v in logged.items() if not math.isnan(v)})
         self._respond_to(loss)
 

@@ -27,6 +27,12 @@ class XceptionSettings(NeuralSettings):
 
 class Xception(NeuralMethod[XceptionSettings]):
     settings_type = XceptionSettings
+    summary = "an image classification network on windows under the tissue surface"
+    citation = (
+        "Saratxaga et al. (2021). Characterization of optical coherence tomography images for "
+        "colon lesion differentiation under deep learning. Applied Sciences 11(7), 3119. "
+        "doi:10.3390/app11073119"
+    )
     network: BackboneClassifier
 
     @cached_property

@@ -1,52 +1,92 @@
-"""The short table that ends a command."""
+"""The short tables that end a command."""
 
 import re
+from collections.abc import Iterator, Mapping
 from itertools import chain
 
 import pandas as pd
+import rich.table
 from rich import box
 from rich.console import Console
-from rich.table import Table
+
+from octdl.report.formatting import Cell, Table, estimate
+from octdl.report.section import by_metric, inflation_table, shown_metrics
+
+_SHORT = {"Balanced accuracy": "Bal. acc.", "Sensitivity": "Sens.", "Specificity": "Spec."}
+_LEFT_TO_THE_PAGE = ("PPV", "NPV")
 
 
-def print_summary(metrics: pd.DataFrame, classes: list[str], positive: str) -> None:
-    """Print one table per protocol, from the rows of `metrics.csv`, to standard output."""
+def print_summary(tables: Mapping[str, pd.DataFrame], classes: list[str], positive: str) -> None:
+    """Print each protocol's metrics, subgroups and inflation to standard output."""
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 200
-    shown = {"Bal. acc.": ("balanced_accuracy", ""), "AUC": ("auc", "")}
+    shown = shown_metrics(classes, positive)
+    footnote = "AUC is the mean over classes, each against the rest."
     if len(classes) == 2:
-        shown |= {"Sens.": ("sensitivity", positive), "Spec.": ("specificity", positive)}
         footnote = f"Sensitivity and specificity are for {positive}."
-    else:
-        shown |= {"Acc.": ("accuracy", "")}
-        footnote = "AUC is the mean over classes, each against the rest."
 
-    for protocol, rows in metrics.groupby("protocol", sort=False):
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        table.add_column("Method", overflow="fold")
-        table.add_column("Level", no_wrap=True)
-        for title in ("Folds", "N", *shown):
-            table.add_column(title, justify="right", no_wrap=True)
-        notes = [f"Each patient counts once per class. {footnote}"]
-        for method, of_method in rows.groupby("method", sort=False):
-            first = of_method.iloc[0]
-            name, folds = str(method), f"{first['folds_done']}/{first['folds']}"
-            for level, of_level in of_method.groupby("level", sort=False):
-                values = of_level.set_index(["metric", "class"])["value"]
-                figures = (_figure(values[key]) for key in shown.values())
-                table.add_row(name, str(level), folds, str(of_level["units"].iloc[0]), *figures)
-                name = folds = ""
-            if first["folds_done"] < first["folds"]:
-                notes.append(f"{method} is incomplete: some folds have not been run.")
-            if first["unscored"]:
-                notes.append(f"{method} left {first['unscored']} blank or tiny B-scans unscored.")
-        sentences = (re.split(r"(?<=\.) ", note) for note in rows["note"].unique() if note)
-        notes += dict.fromkeys(chain.from_iterable(sentences))
-        console.print(f"\nTest results, {protocol}")
-        console.print(table)
+    for protocol, rows in tables["metrics"].groupby("protocol", sort=False):
+        _print(console, f"Test results, {protocol}", Table.of(_metric_rows(rows, shown), names=2))
+        notes = [f"95% intervals; each patient counts once per class. {footnote}", *_notes(rows)]
         console.print("\n".join(notes), soft_wrap=True)
+    if len(subgroups := tables["subgroups"]):
+        for (protocol, column), rows in subgroups.groupby(["protocol", "column"], sort=False):
+            level = rows["level"].iloc[-1]
+            table = Table.of(_subgroup_rows(rows[rows["level"] == level]), names=2)
+            _print(console, f"By {column}, per {level}, {protocol}", table)
+    if len(inflation := tables["inflation"]):
+        for protocol, rows in inflation.groupby("protocol", sort=False):
+            title = f"What {protocol} adds to the figures of a split by patient"
+            _print(console, title, inflation_table(rows, classes, positive))
 
 
-def _figure(value: float) -> str:
-    return "-" if pd.isna(value) else f"{value:.3f}"
+def _metric_rows(rows: pd.DataFrame, shown: Mapping[str, tuple[str, str]]) -> Iterator[dict]:
+    for method, of_method in rows.groupby("method", sort=False):
+        name, folds = str(method), "{folds_done}/{folds}".format(**of_method.iloc[0])
+        for level, own in of_method.groupby("level", sort=False):
+            row = {"Method": name, "Level": level, "Folds": folds, "N": str(own["units"].iloc[0])}
+            figures = by_metric(own)
+            yield row | {title: estimate(figures[key]) for title, key in shown.items()}
+            name = folds = ""
+
+
+def _subgroup_rows(rows: pd.DataFrame) -> Iterator[dict]:
+    for (method, subgroup), own in rows.groupby(["method", "subgroup"], sort=False):
+        figures = by_metric(own)
+        yield {
+            "Method": method,
+            "Subgroup": subgroup or "(blank)",
+            "Patients": str(own["patients"].iloc[0]),
+            "Accuracy": estimate(figures["accuracy", ""]),
+            "Balanced accuracy": estimate(figures["balanced_accuracy", ""]),
+            "AUC": estimate(figures["auc", ""]),
+        }
+
+
+def _notes(rows: pd.DataFrame) -> Iterator[str]:
+    for first in rows.drop_duplicates("method").to_dict("records"):
+        if first["folds_done"] < first["folds"]:
+            yield f"{first['method']} is incomplete: some folds have not been run."
+        if first["unscored"]:
+            yield f"{first['method']} left {first['unscored']} blank or tiny B-scans unscored."
+    sentences = (re.split(r"(?<=\.) ", note) for note in rows["note"].unique() if note)
+    yield from dict.fromkeys(chain.from_iterable(sentences))
+
+
+def _print(console: Console, title: str, table: Table) -> None:
+    def text(cell: Cell) -> str:
+        # Hyphens, because not every console's encoding has a dash.
+        return (f"{cell.text} ({cell.aside})" if cell.aside else cell.text).replace("–", "-")
+
+    kept = [index for index, name in enumerate(table.header) if name not in _LEFT_TO_THE_PAGE]
+    printed = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index in kept:
+        name, is_name = table.header[index], index < table.names
+        printed.add_column(
+            _SHORT.get(name, name), justify="left" if is_name else "right", overflow="fold"
+        )
+    for row in table.rows:
+        printed.add_row(*(text(row[index]) for index in kept))
+    console.print(f"\n{title}")
+    console.print(printed)

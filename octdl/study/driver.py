@@ -1,4 +1,4 @@
-"""label table -> scans -> store -> split -> method.fit -> scores -> metrics."""
+"""label table -> scans -> store -> split -> method.fit -> scores -> metrics -> report."""
 
 from collections.abc import Sequence
 from os import PathLike
@@ -16,22 +16,31 @@ from octdl.progress import progress, say
 from octdl.study.fitting import Fitter
 from octdl.study.folder import Fit, StudyFolder
 from octdl.study.job import Job, make_job
-from octdl.study.results import Study, write_results
+from octdl.study.results import Study
 
 
 def train(
-    data: str | PathLike[str], out: str | PathLike[str], overrides: Sequence[str] = ()
+    data: str | PathLike[str],
+    out: str | PathLike[str],
+    overrides: Sequence[str] = (),
+    *,
+    leak_check: bool = False,
 ) -> Study:
     """Run the fits that the study `out` lacks, and return its results.
 
     `data` is a label table or a folder with `labels.csv`. `overrides` are settings as on the
     command line, such as `"method=resnet"`. A mistake in either raises `InputError`.
+    `leak_check` repeats the method with a split by B-scan, to show what that would add.
     """
     job = make_job([overrides] if isinstance(overrides, str) else overrides)
-    settings, study = job.settings, StudyFolder(Path(out))
-    table = read_label_table(
-        Path(data), columns=settings.data.columns, classes=settings.data.classes
-    )
+    for each in (job, job.split_by_bscan()) if leak_check else (job,):
+        _run_job(each, Path(data), StudyFolder(Path(out)))
+    return Study(out).report()
+
+
+def _run_job(job: Job, data: Path, study: StudyFolder) -> None:
+    settings = job.settings
+    table = read_label_table(data, columns=settings.data.columns, classes=settings.data.classes)
     if settings.split.by != "bscan":  # refuse a hopeless split before any scan is read
         _wanted_folds(make_splits(table.rows, settings.split, settings.seed), settings.fold)
     study.check_name(job.name, job.identity)
@@ -66,10 +75,9 @@ def train(
     positive = table.classes.index(description["positive"])
     fitter = Fitter(study, job.method, labelled, table.classes, positive, settings.data.workers)
     _run_fits(fitter, missing, splits, groups_of(in_use, settings.split.by).reindex(scans.index))
-    features_file = study.features_file(job.name + job.frames_suffix)
-    if not job.method.uses_trainer and (missing or not features_file.exists()):
-        fitter.save_features(fits[0], in_use, features_file)
-    return write_results(study.path)
+    features = job.name + job.frames_suffix
+    if not job.method.uses_trainer and (missing or not study.medians_file(features).exists()):
+        fitter.save_features(fits[0], in_use, features)
 
 
 def _wanted_folds(splits: pd.DataFrame, fold: int | None) -> list[int]:
@@ -96,15 +104,14 @@ def _store_scans(
         study.check_data(sources, wanted)  # another command may have finished a fit meanwhile
         earlier = study.description()["positive"] if study.finished_fits() else None
         positive = positive_class(table.classes, wanted or earlier)
-        description = {"classes": table.classes, "positive": positive, "left_out": table.left_out}
-        study.adopt_data(sources, scans, description)
+        study.adopt_data(table, sources, scans, positive)
 
     counts = ", ".join(f"{name} {n:,}" for name, n in scans.groupby("label").size().items())
     say(f"{len(scans):,} B-scans of {scans['patient'].nunique():,} patients: {counts}.")
     say(f"The disease class is {positive}.")
     if table.unused_columns:
         say(f"Columns not used: {', '.join(table.unused_columns)}.")
-    for reason, count in table.left_out.items():
+    for reason, count in table.left_out_counts.items():
         say(f"Rows left out, {reason}: {count}.")
     if empty := scans["path"][[not bscan.has_tissue for bscan in bscans]].tolist():
         say(f"B-scans in which no tissue was found: {len(empty)}, the first in {empty[0]}.")

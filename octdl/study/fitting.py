@@ -5,7 +5,6 @@ import textwrap
 import time
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,17 @@ from pytorch_lightning.loggers import TensorBoardLogger
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import LabelledScans
 from octdl.evaluation.aggregation import has_one_label
-from octdl.evaluation.tables import decisions, metric_table
+from octdl.evaluation.judgement import decisions, judged_by_level, probabilities_of
+from octdl.evaluation.metrics import OVERALL
 from octdl.files import write_csv
 from octdl.methods.base import Method, Monitor, Scores
 from octdl.progress import Report
+from octdl.report.content import Explanation, Mistake
 from octdl.study.folder import Fit, StudyFolder
+from octdl.study.runs import labelled
 
-_RECORDED_PACKAGES = ("octdl", "torch", "timm", "pytorch-lightning", "numpy")
+_RECORDED_PACKAGES = ("octdl", "torch", "timm", "pytorch-lightning", "numpy", "scikit-learn")
+_KEPT_MISTAKES = 4
 _TRAINING_SHARE = 0.9  # of a fit's progress; the rest is scoring
 
 
@@ -52,25 +55,41 @@ class Fitter:
                 settings = fit.settings | {"protocol": fit.protocol, "seed": fit.seed}
                 logger.experiment.add_text("settings", textwrap.indent(yaml.dump(settings), "    "))
                 scores = self._train_and_score(fit, roles, logger, report)
-                logger.log_hyperparams(settings, self._test_metrics(fit, scores))
+                patients = self.data.units["patient"]
+                decided = decisions(
+                    labelled(scores, fit, self.data.labels, patients), self.positive
+                )
+                logger.log_hyperparams(settings, self._test_metrics(decided))
             finally:
                 logger.finalize("finished")
             self.method.save(folder)
             self.study.save_scores(fit, scores)
+            explanation = Explanation(
+                self.method.learning_curves(),
+                self.method.selected_features(),
+                self._worst_mistakes(decided),
+            )
+            self.study.save_explanation(fit, explanation)
             details = {
+                "summary": self.method.summary,
+                "citation": self.method.citation,
                 "remarks": self.method.remarks(),
                 "seconds": round(time.monotonic() - started, 1),
                 "versions": {package: version(package) for package in _RECORDED_PACKAGES},
             }
             self.study.mark_finished(fit, details)
 
-    def save_features(self, fit: Fit, scans: pd.DataFrame, file: Path) -> None:
+    def save_features(self, fit: Fit, scans: pd.DataFrame, name: str) -> None:
         """Write the features that the finished `fit` gives these rows of the scan table."""
         self.method.load(self.study.folder_of(fit))
-        features = self.method.feature_table([self.data.scans[row] for row in scans.index])
+        bscans = [self.data.scans[row] for row in scans.index]
+        features = self.method.feature_table(bscans)
         if features is not None:
             described = scans.drop(columns=["position", "split"]).reset_index(drop=True)
-            write_csv(file, pd.concat([described, features], axis=1))
+            write_csv(self.study.features_file(name), pd.concat([described, features], axis=1))
+            sites = described[[not bscan.is_blank for bscan in bscans]]
+            medians = features.groupby([sites["patient"], sites["label"]]).median()
+            write_csv(self.study.medians_file(name), medians.copy().reset_index())
 
     def _train_and_score(
         self, fit: Fit, roles: np.ndarray, logger: TensorBoardLogger, report: Report
@@ -109,17 +128,26 @@ class Fitter:
                 tables.append(pd.DataFrame(names | columns))
         return pd.concat(tables, ignore_index=True)
 
-    def _test_metrics(self, fit: Fit, scores: pd.DataFrame) -> dict[str, float]:
+    def _test_metrics(self, decided: pd.DataFrame) -> dict[str, float]:
         """This fold's own figures, for TensorBoard."""
-        units = scores["unit"].to_numpy()
-        labelled = scores.assign(
-            seed=fit.seed,
-            fold=fit.fold,
-            label=self.data.labels[units],
-            patient=self.data.units["patient"][units],
-        )
-        table = metric_table(decisions(labelled, self.positive))
-        overall = table[table["class"].isna()].dropna(subset="value")
-        return dict(
-            zip("test/" + overall["level"] + "_" + overall["metric"], overall["value"], strict=True)
-        )
+        values = {
+            f"test/{level}_{metric}": judged.test.by_fit[metric, None].item()
+            for level, judged in judged_by_level(decided, self.positive).items()
+            for metric in OVERALL
+        }
+        return {name: value for name, value in values.items() if not np.isnan(value)}
+
+    def _worst_mistakes(self, decided: pd.DataFrame) -> list[Mistake]:
+        """The wrong test B-scans with the lowest scores for their own class, one per patient."""
+        wrong = decided.query("role == 'test' and level == 'bscan' and p_predicted != label")
+        own = probabilities_of(wrong)[np.arange(len(wrong)), wrong["label"]]
+        ranked = wrong.assign(score=own).dropna(subset="score").sort_values("score", kind="stable")
+        mistakes = []
+        for row in ranked.drop_duplicates("patient")[:_KEPT_MISTAKES].to_dict("records"):
+            scan = self.data.scans[row["unit"]]
+            source = scan.volume.digest, scan.frame, scan.columns.start, scan.columns.stop
+            outlines = self.method.outlines(scan)
+            mistakes.append(
+                Mistake(row["unit"], row["p_predicted"], row["score"], source, outlines)
+            )
+        return mistakes

@@ -2,14 +2,14 @@
 
     study.json                    format version, classes, the digest of the data
     sources.csv, scans.csv        the label table's rows with their files' digests; their B-scans
+    columns.csv, left_out.csv     those rows' other cells, for subgroups; the rows that are not used
     cache/                        the store
-    features/NAME.csv             a handcrafted method's features
+    features/NAME.csv             a handcrafted method's features; in medians/, those by patient
     fits/PROTOCOL/seedS/          splits.csv, and NAME/foldK/ for each fit
 
 A fit is finished once its `fit.json` exists, which is written last.
 """
 
-import re
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -19,18 +19,29 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
+from octdl.data.table import LabelTable
 from octdl.errors import InputError, listing
-from octdl.files import digest_of_value, read_csv, read_json, write_csv, write_json
+from octdl.files import digest_of_value, read_csv, read_json, safe_name, write_csv, write_json
+from octdl.report.content import Explanation
 
 FORMAT_VERSION = 1
-RESULT_FILES = ("splits.csv", "predictions.csv", "group_predictions.csv", "metrics.csv")
+RESULT_TABLES = (
+    *("splits", "predictions", "group_predictions", "metrics", "comparisons", "folds"),
+    *("calibration", "operating_points", "selection", "subgroups", "inflation"),
+    *("feature_tests", "selected_features", "key"),
+)
+RESULT_FILES = (*(f"{name}.csv" for name in RESULT_TABLES), "report.html", "table.tex")
 TEXT_COLUMNS = (
     *("path", "label", "patient", "area", "volume", "split", "digest", "group", "role"),
-    *("method", "protocol", "level", "predicted", "metric", "class", "note"),
+    *("method", "protocol", "level", "predicted", "metric", "class", "note", "against"),
+    *("chosen", "column", "subgroup", "shown", "feature", "reason", "patient_code", "scan_code"),
 )
 
 _RECORD, _SCORES, _SPLITS = "fit.json", "scores.csv", "splits.csv"
-_WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
+_EXPLANATION = "explanation.json"
+_COLUMN = "column "  # keeps a user's title from being taken for a formula
+_DATA_FILES = ("sources.csv", "scans.csv", "columns.csv", "left_out.csv")
+_RESULT_FOLDERS = ("fits", "features", "report_figures")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +61,7 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.cache = path / "cache"
+        self.figures = path / "report_figures"
         self._fits = path / "fits"
         self._description = path / "study.json"
 
@@ -68,6 +80,19 @@ class StudyFolder:
     def table(self, name: str) -> pd.DataFrame:
         return read_csv(self.path / name, TEXT_COLUMNS)
 
+    def columns(self) -> pd.DataFrame:
+        """The label table's other columns and its labels as written, for each of `sources.csv`."""
+        file = self.path / "columns.csv"
+        if not file.exists():
+            return pd.DataFrame()
+        return read_csv(file, None).rename(columns=lambda title: title.removeprefix(_COLUMN))
+
+    def left_out(self) -> pd.DataFrame:
+        """`path, patient, reason` of the label table's unused rows."""
+        if not (self.path / "left_out.csv").exists():
+            return pd.DataFrame(columns=["path", "patient", "reason"], dtype=str)
+        return self.table("left_out.csv")
+
     def lock(self) -> FileLock:
         """Held while the study's shared files change."""
         self.path.mkdir(parents=True, exist_ok=True)
@@ -75,10 +100,13 @@ class StudyFolder:
 
     def folder_of(self, fit: Fit) -> Path:
         run = self._run_folder(fit.protocol, fit.seed)
-        return run / _folder_name(fit.name) / f"fold{fit.fold}"
+        return run / safe_name(fit.name) / f"fold{fit.fold}"
 
     def features_file(self, name: str) -> Path:
-        return self.path / "features" / f"{_folder_name(name)}.csv"
+        return self.path / "features" / f"{safe_name(name)}.csv"
+
+    def medians_file(self, name: str) -> Path:
+        return self.path / "features" / "medians" / f"{safe_name(name)}.csv"
 
     def scores(self, fit: Fit) -> pd.DataFrame:
         return read_csv(self.folder_of(fit) / _SCORES, TEXT_COLUMNS)
@@ -86,8 +114,16 @@ class StudyFolder:
     def save_scores(self, fit: Fit, scores: pd.DataFrame) -> None:
         write_csv(self.folder_of(fit) / _SCORES, scores)
 
-    def remarks(self, fit: Fit) -> dict[str, float | str]:
-        return read_json(self.folder_of(fit) / _RECORD)["remarks"]
+    def explanation(self, fit: Fit) -> Explanation:
+        file = self.folder_of(fit) / _EXPLANATION
+        return Explanation.from_json(read_json(file)) if file.exists() else Explanation([], [], [])
+
+    def save_explanation(self, fit: Fit, explanation: Explanation) -> None:
+        write_json(self.folder_of(fit) / _EXPLANATION, explanation._asdict(), indent=None)
+
+    def record(self, fit: Fit) -> dict[str, Any]:
+        """The content of `fit.json`."""
+        return read_json(self.folder_of(fit) / _RECORD)
 
     def is_finished(self, fit: Fit) -> bool:
         return (self.folder_of(fit) / _RECORD).exists()
@@ -127,7 +163,7 @@ class StudyFolder:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. --out names the study's folder.")
         if not self._description.exists():
-            own = ("fits", "features", "sources.csv", "scans.csv", *RESULT_FILES)
+            own = (*_RESULT_FOLDERS, *_DATA_FILES, *RESULT_FILES)
             if taken := [name for name in own if (self.path / name).exists()]:
                 raise InputError(
                     f"{self.path} is not a study, but has {taken[0]}, which a study would "
@@ -150,19 +186,26 @@ class StudyFolder:
             )
 
     def adopt_data(
-        self, sources: pd.DataFrame, scans: pd.DataFrame, description: Mapping[str, Any]
+        self, table: LabelTable, sources: pd.DataFrame, scans: pd.DataFrame, positive: str
     ) -> None:
         """Record the data, which `check_data` has let in. Splits of earlier data are dropped."""
         digest = digest_of_sources(sources)
         if self._description.exists() and self.description()["data_digest"] != digest:
-            for folder in (self._fits, self.path / "features"):
-                shutil.rmtree(folder, ignore_errors=True)
+            for name in _RESULT_FOLDERS:
+                shutil.rmtree(self.path / name, ignore_errors=True)
             for name in RESULT_FILES:
                 (self.path / name).unlink(missing_ok=True)
-        header = {"format_version": FORMAT_VERSION, "data_digest": digest}
-        write_json(self._description, header | dict(description))
-        write_csv(self.path / "sources.csv", sources)
-        write_csv(self.path / "scans.csv", scans)
+        description = {
+            "format_version": FORMAT_VERSION,
+            "data_digest": digest,
+            "classes": table.classes,
+            "positive": positive,
+            "left_out": table.left_out_counts,
+        }
+        write_json(self._description, description)
+        contents = sources, scans, table.other_columns.add_prefix(_COLUMN), table.left_out
+        for name, content in zip(_DATA_FILES, contents, strict=True):
+            write_csv(self.path / name, content)
 
     def _run_folder(self, protocol: str, seed: int) -> Path:
         return self._fits / protocol / f"seed{seed}"
@@ -170,14 +213,6 @@ class StudyFolder:
 
 def digest_of_sources(sources: pd.DataFrame) -> str:
     return digest_of_value(sources.to_dict("list"))
-
-
-def _folder_name(name: str) -> str:
-    """A folder name that is valid, and differs for different names, on every file system."""
-    if re.fullmatch(r"[a-z0-9_]{1,40}", name) and not re.fullmatch(_WINDOWS_DEVICES, name):
-        return name
-    plain = re.sub(r"[^a-z0-9]+", "_", name.lower())[:40].strip("_")
-    return f"{plain}-{digest_of_value(name)[:6]}"
 
 
 def _differences(before: pd.DataFrame, now: pd.DataFrame) -> list[str]:

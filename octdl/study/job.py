@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -77,6 +77,18 @@ class Job:
         if split.val_fraction != self.default_split.val_fraction:
             name += f"_val{split.val_fraction:g}"
         return name + self.frames_suffix
+
+    def split_by_bscan(self) -> "Job":
+        """The same method under the split that leaks most."""
+        split = self.settings.split
+        if split.by != "patient":
+            raise InputError(f"--leak-check starts from split.by=patient, not {split.by}.")
+        scheme = "holdout" if split.scheme == "holdout" else "kfold"
+        leaky = split.model_copy(update={"by": "bscan", "scheme": scheme})
+        fold = None if split.scheme == "leave_one_out" else self.settings.fold
+        return replace(
+            self, settings=self.settings.model_copy(update={"split": leaky, "fold": fold})
+        )
 
     @property
     def frames_suffix(self) -> str:

@@ -53,7 +53,7 @@ def test_spellings_of_one_name_are_merged(read):
 def test_pending_and_excluded_rows_are_counted_and_need_no_file(read):
     table = read(CLEAN.replace("patient", "patient,exclude") + "x.png,,P3\ny.png,normal,P4,blurred")
     assert len(table.rows) == 3
-    assert table.left_out == {"excluded": 1, "without a label": 1}
+    assert table.left_out_counts == {"excluded": 1, "without a label": 1}
 
 
 def test_columns_are_renamed_and_labels_merged(read):

@@ -10,7 +10,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import octdl
 from octdl.methods.neural import NeuralMethod
-from octdl.study.results import write_results
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +102,7 @@ def test_an_interrupted_fit_does_not_count(phantom, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         octdl.train(phantom, tmp_path, QUICK_RESNET)
     with pytest.raises(octdl.InputError, match="no finished fit"):
-        write_results(tmp_path)
+        octdl.Study(tmp_path).report()
 
 
 @pytest.mark.parametrize(
@@ -143,10 +142,10 @@ def test_a_folder_with_someone_elses_tables_is_not_overwritten(phantom, tmp_path
 def test_a_moved_study_reports_without_its_cache_but_a_newer_format_does_not(study, own_study):
     shutil.rmtree(own_study / "cache")
     (own_study / "metrics.csv").unlink()
-    pd.testing.assert_frame_equal(write_results(own_study).metrics, study.metrics)
+    pd.testing.assert_frame_equal(octdl.Study(own_study).report().metrics, study.metrics)
     (own_study / "study.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(octdl.InputError, match="format 99"):
-        write_results(own_study)
+        octdl.Study(own_study).report()
 
 
 def test_three_awkward_classes_mixed_sizes_and_a_blank_scan(tmp_path):

@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 
 import octdl
-from octdl.study.results import write_results
 
 
 @pytest.mark.parametrize("name", ["format1"])
-def test_a_released_study_gives_the_results_it_had(tmp_path, name):
+def test_a_released_study_gives_the_results_it_had(tmp_path, pages, name):
     released = octdl.Study(Path(__file__).with_name(name))
-    rebuilt = write_results(shutil.copytree(released.path, tmp_path / name))
+    rebuilt = octdl.Study(shutil.copytree(released.path, tmp_path / name)).report()
     for table in ("splits", "predictions", "group_predictions", "metrics"):
-        expected = getattr(released, table)
+        expected = getattr(released, table).drop(columns=["low", "high"], errors="ignore")
         pd.testing.assert_frame_equal(getattr(rebuilt, table)[expected.columns], expected)
+    assert rebuilt.metrics["low"].notna().equals(rebuilt.metrics["value"].notna())
+    assert "contours" in (rebuilt.path / "report.html").read_text(encoding="utf-8")

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
 from octdl.features.contours import AXIAL_UM, BAND_ROWS, contours
+from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
 from octdl.methods.handcrafted.base import (
     HandcraftedMethod,
@@ -39,15 +40,25 @@ class ContoursSettings(ClassifierSettings):
 
 class Contours(HandcraftedMethod[ContoursSettings]):
     settings_type = ContoursSettings
+    summary = (
+        "a classifier on the variation of intensity along lines that follow the tissue surface"
+    )
+    citation = (
+        "Luo S, Fan Y, Chang W, Liao H, Kang H, Huo L (2019). Classification of human stomach "
+        "cancer using morphological feature analysis from optical coherence tomography images. "
+        "Laser Physics Letters 16(9), 095602. doi:10.1088/1612-202X/ab3638"
+    )
     feature_settings: ClassVar[set[str]] = {"window_px"}
 
     def features_of(self, scan: Bscan) -> pd.Series:
-        # Whole rows keep the speckle's contrast, which interpolating would lower unevenly.
-        rows = np.round(np.arange(BAND_ROWS) * AXIAL_UM / (scan.axial_um or AXIAL_UM)).astype(int)
-        pixels = self.pixels_of(scan)
+        pixels, rows = self.pixels_of(scan), _band_rows(scan)
         rows = rows[rows < len(pixels)]
         band, _ = flatten(pixels, scan.surface(), rows[-1] + 1, np.nan)
         return contours(band[rows], self.settings.window_px)
+
+    def outlines(self, scan: Bscan) -> Outlines:
+        surface = along(scan.surface())
+        return Outlines(surface, [below(surface, int(_band_rows(scan)[-1]) + 1)])
 
     def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
         x = features[self.settings.features].to_numpy(np.float64)
@@ -66,3 +77,8 @@ class Contours(HandcraftedMethod[ContoursSettings]):
         x = (features[self.settings.features].to_numpy(np.float64) - model["mean"]) / model["sd"]
         classes = model["classes"].tolist()
         return joined([classifier.probability(part(c, model), x) for c in classes], classes)
+
+
+def _band_rows(scan: Bscan) -> np.ndarray:
+    """Whole rows keep the speckle's contrast, which interpolating would lower unevenly."""
+    return np.round(np.arange(BAND_ROWS) * AXIAL_UM / (scan.axial_um or AXIAL_UM)).astype(int)

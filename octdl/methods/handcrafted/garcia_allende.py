@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 from octdl import features as feature
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
-from octdl.imaging.ribbon import flattened_tissue
+from octdl.imaging.outlines import Outlines, along, below
+from octdl.imaging.ribbon import flattened_tissue, ribbon_surface
 from octdl.methods.handcrafted.base import HandcraftedMethod, Model, mean_and_sd
 from octdl.settings import Settings
 
@@ -30,6 +31,15 @@ class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
     """One nearest neighbour, by Mahalanobis distance."""
 
     settings_type = GarciaAllendeSettings
+    summary = (
+        "a nearest-neighbour classifier on morphological or texture features of the flattened "
+        "tissue"
+    )
+    citation = (
+        "Garcia-Allende et al. (2011). Morphological analysis of optical coherence tomography "
+        "images for automated classification of gastrointestinal tissues. Biomedical Optics "
+        "Express. doi:10.1364/BOE.2.002821"
+    )
     feature_settings: ClassVar[set[str]] = set(GarciaAllendeSettings.model_fields)
 
     def features_of(self, scan: Bscan) -> pd.Series:
@@ -45,6 +55,12 @@ class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
             "sgldm": lambda: feature.sgldm(roi, settings.levels),
         }
         return pd.concat([compute[name]() for name in dict.fromkeys(settings.features)])
+
+    def outlines(self, scan: Bscan) -> Outlines:
+        settings, pixels = self.settings, self.pixels_of(scan)
+        columns, rows = ribbon_surface(pixels, settings.ribbon_rows, settings.median_px)
+        depth_px = len(pixels) if "morphology" in settings.features else settings.texture_rows
+        return Outlines(surface := along(rows, columns), [below(surface, depth_px)])
 
     def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
         return fit_neighbour(features.to_numpy(np.float64), data.train.labels)

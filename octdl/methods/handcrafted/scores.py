@@ -12,6 +12,7 @@ from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
 from octdl.evaluation.aggregation import LEVELS
 from octdl.features import dispersion, spectral, tile_features
+from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
 from octdl.methods.base import Scores
 from octdl.methods.handcrafted.adasyn import synthetic_rows
@@ -48,12 +49,21 @@ class ScoresSettings(Settings):
 
 class FamilyScores(HandcraftedMethod[ScoresSettings]):
     settings_type = ScoresSettings
+    summary = (
+        "a polynomial of discriminant scores, one for each family of selected features from a "
+        "band under the tissue surface"
+    )
+    citation = (
+        "Photiou, Thrapp, Tearney and Pitris (2025). Classification of colon polyps with "
+        "malignant potential using statistical analysis of features extracted from ex vivo "
+        "optical coherence tomography images. BioMedical Engineering OnLine. "
+        "doi:10.1186/s12938-025-01443-z"
+    )
     feature_settings: ClassVar[set[str]] = {"band_um", "dynamic_range_db"}
 
     def features_of(self, scan: Bscan) -> pd.Series:
         pixels, surface, ascans = self.pixels_of(scan), scan.surface(), scan.ascans()
-        rows = round(self.settings.band_um / (scan.axial_um or _PAPER_AXIAL_UM))
-        rows = min(max(rows, 1), len(pixels))
+        rows = self._band_px(scan)
         band, _ = flatten(pixels, surface, rows, np.nan)
         if ascans is None:
             return tile_features(band, self.settings.dynamic_range_db)
@@ -62,7 +72,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         return pd.concat([tile_features(band, high - low), spectral(field), dispersion(field)])
 
     def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
-        values = features.to_numpy()
+        values, self._names = features.to_numpy(), features.columns
         mean, sd = mean_and_sd(values)
         standardised = values - mean
         standardised /= sd
@@ -90,6 +100,22 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         if part(self.model["classes"][0], self.model)["weights"].shape[1] > _IMAGE_FAMILIES:
             return {}
         return {"feature families": "intensity, GLCM and fractal only, for lack of raw fringes"}
+
+    def outlines(self, scan: Bscan) -> Outlines:
+        surface = along(scan.surface())
+        return Outlines(surface, [below(surface, self._band_px(scan))])
+
+    def selected_features(self) -> list[tuple[str, int, float]]:
+        models = {c: part(c, self.model) for c in self.model["classes"].tolist()}
+        return [
+            (self._names[index], c, weights.sum().item())  # a feature is in one family only
+            for c, model in models.items()
+            for index, weights in zip(model["features"], model["weights"], strict=True)
+        ]
+
+    def _band_px(self, scan: Bscan) -> int:
+        rows = round(self.settings.band_um / (scan.axial_um or _PAPER_AXIAL_UM))
+        return min(max(rows, 1), scan.volume.shape[1])
 
     def _learn_contrast(
         self,

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from helpers import outcomes
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
@@ -11,7 +14,7 @@ from sklearn.metrics import mutual_info_score
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.svm import SVC
 
-from octdl.evaluation.metrics import metrics
+from octdl.evaluation.intervals import estimates
 from octdl.evaluation.thresholds import best_threshold
 from octdl.methods.handcrafted import adasyn, discriminant
 from octdl.methods.handcrafted.classifiers import CLASSIFIERS, ClassifierSettings
@@ -157,6 +160,7 @@ def test_the_polynomial_clips_scores_beyond_training():
 
 def test_the_papers_section_counts_give_its_figures():
     labels, predicted = np.repeat([[1, 1, 0, 0], [1, 0, 0, 1]], [105, 4, 72, 1], axis=1)
-    values = metrics(labels, predicted, np.eye(2)[predicted], np.zeros(182), np.ones(182))
+    sections = outcomes(patients=182, seeds=1, most_frames=1)
+    values = estimates(replace(sections, label=labels, predicted=predicted))
     keys = [("accuracy", None), ("sensitivity", 1), ("specificity", 1), ("npv", 1)]
-    assert [round(100 * values[key], 2) for key in keys] == [97.25, 96.33, 98.63, 94.74]
+    assert [round(100 * values[key].value, 2) for key in keys] == [97.25, 96.33, 98.63, 94.74]

@@ -1,0 +1,32 @@
+"""Lines to draw over a B-scan, as lists of `[column, row]` points."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from octdl.imaging.rois import Roi
+
+Line = list[list[int]]
+
+_MOST_POINTS = 80
+
+
+class Outlines(NamedTuple):
+    surface: Line
+    rois: list[Line]
+
+
+def along(rows: np.ndarray, columns: np.ndarray | None = None) -> Line:
+    """The line through one row per column, thinned out."""
+    columns = np.arange(len(rows)) if columns is None else columns
+    kept = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_POINTS)).astype(int)
+    return np.column_stack([columns, rows])[kept].tolist()
+
+
+def below(surface: Line, depth_px: int) -> Line:
+    """The corners of the band that hangs from a surface."""
+    return surface + [[column, row + depth_px] for column, row in reversed(surface)]
+
+
+def around(roi: Roi) -> Line:
+    return below([[roi.left, roi.top], [roi.left + roi.width, roi.top]], roi.height)

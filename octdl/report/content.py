@@ -1,0 +1,87 @@
+"""What a report is made from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from octdl.evaluation.judgement import Judged
+from octdl.imaging.outlines import Outlines
+
+
+class Mistake(NamedTuple):
+    """A wrongly classified test B-scan. Its pixels stay in the cache."""
+
+    unit: int
+    predicted: int
+    score: float
+    """For its own class."""
+    source: tuple[str, int, int, int]
+    """The cache entry, the frame, and the start and stop of its columns."""
+    outlines: Outlines
+
+    def pixels(self, cache: Path) -> np.ndarray | None:
+        entry, frame, start, stop = self.source
+        file = cache / "pixels" / f"{entry}.npy"
+        return np.load(file, mmap_mode="r")[frame, :, start:stop] if file.exists() else None
+
+
+class Explanation(NamedTuple):
+    """What a fit leaves for the page, besides its scores."""
+
+    learning_curves: list[dict[str, float]]
+    selected_features: list[tuple[str, int, float]]
+    mistakes: list[Mistake]
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Explanation":
+        mistakes = [Mistake(*rest, Outlines(*lines)) for *rest, lines in saved["mistakes"]]  # type: ignore[call-arg]
+        return cls(saved["learning_curves"], saved["selected_features"], mistakes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One method under one protocol, over all its seeds and folds."""
+
+    name: str
+    protocol: str
+    leaky: bool
+    folds: int
+    """How many fits its seeds need."""
+    records: list[dict[str, Any]]
+    """Each finished fit's `fit.json`."""
+    explanations: list[Explanation]
+    levels: dict[str, Judged]
+    medians: pd.DataFrame | None
+    """A handcrafted method's features by `patient` and `label`."""
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.records) == self.folds
+
+    @property
+    def summary(self) -> str:
+        return self.records[-1].get("summary", "")
+
+    @property
+    def citation(self) -> str:
+        return self.records[-1].get("citation", "")
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({record["fit"]["seed"] for record in self.records})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    classes: list[str]
+    positive: str
+    scans: pd.DataFrame
+    left_out_counts: dict[str, int]
+    left_out: pd.DataFrame
+    runs: list[Run]
+    tables: dict[str, pd.DataFrame]
+    """By the name of their CSV file."""
+    cache: Path

@@ -1,0 +1,153 @@
+"""The figures of test results. Each has one panel per method."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from octdl.evaluation import curves
+from octdl.evaluation.outcomes import Outcomes
+from octdl.report.canvas import (
+    GREY,
+    WIDTH_IN,
+    add_legend,
+    line_style,
+    panels,
+    point_style,
+    wrapped,
+)
+
+_MOST_NAMED_PATIENTS = 60
+_MOST_WRITTEN_CLASSES = 8
+_MOST_DRAWN_FITS = 25
+_SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+
+
+def roc_curves(methods: Mapping[str, Outcomes], classes: Sequence[str]) -> Figure:
+    figure, axes = _unit_squares(methods, classes, "1 − specificity", "Sensitivity", line_style)
+    for panel, outcomes in zip(axes, methods.values(), strict=True):
+        for index, c in enumerate(outcomes.contrasts):
+            curve, style = curves.roc_curve(outcomes, c), line_style(index)
+            if len(curve):
+                x, low, high = curve.index, curve["low"], curve["high"]
+                panel.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
+                panel.plot(np.r_[0, x], np.r_[0, curve["sensitivity"]], **style)
+    return figure
+
+
+def calibration_curves(methods: Mapping[str, Outcomes], classes: Sequence[str]) -> Figure:
+    figure, axes = _unit_squares(
+        methods, classes, "Score", "Share that had the class", _dotted_line
+    )
+    for panel, outcomes in zip(axes, methods.values(), strict=True):
+        for index, c in enumerate(outcomes.contrasts):
+            curve = curves.calibration_curve(outcomes, c)
+            panel.plot(curve["score"], curve["share"], **_dotted_line(index), clip_on=False)
+    return figure
+
+
+def confusion_matrices(methods: Mapping[str, Outcomes], classes: Sequence[str]) -> Figure:
+    figure, axes = panels(list(methods), columns=4 if len(classes) == 2 else 3)
+    names = [wrapped(name, 12) for name in classes]
+    for panel, outcomes in zip(axes, methods.values(), strict=True):
+        counts = curves.confusion(outcomes, np.ones(len(outcomes)))
+        shares = curves.confusion(outcomes, outcomes.weights)
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-12)
+        edges = np.arange(len(classes) + 1) - 0.5
+        panel.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1)
+        if len(classes) <= _MOST_WRITTEN_CLASSES:
+            for (row, column), share in np.ndenumerate(shares):
+                count = f"{counts[row, column]:,.1f}".removesuffix(".0")
+                colour, size = "white" if share > 0.6 else "black", min(8, 26 / len(classes))
+                text = f"{share:.0%}\n({count})"
+                panel.text(column, row, text, ha="center", va="center", c=colour, size=size)
+        panel.invert_yaxis()
+        panel.set_xticks(range(len(classes)), names, **(_SLANTED if classes[2:] else {}))
+        panel.set_yticks(range(len(classes)), names if _is_leftmost(panel) else [""] * len(names))
+        panel.tick_params(length=0, labelsize=7)
+        panel.spines[:].set_visible(False)
+    figure.supxlabel("Predicted")
+    figure.supylabel("Label")
+    return figure
+
+
+def patient_strips(
+    methods: Mapping[str, Outcomes], classes: Sequence[str], codes: Sequence[str]
+) -> Figure:
+    """`codes` names each patient number. All panels have the same order of patients."""
+    scores = pd.DataFrame({name: curves.patient_scores(x) for name, x in methods.items()})
+    sites = scores.mean(axis=1).rename("score").reset_index()
+    keys = {"first": ("label", "min"), "last": ("label", "max"), "score": ("score", "mean")}
+    order = sites.groupby("patient").agg(**keys).sort_values(list(keys)).index
+    x, labels = order.get_indexer(sites["patient"]), sites["label"].to_numpy()
+
+    figure = Figure((WIDTH_IN, min(0.9 + 1.1 * len(methods), 9.5)))
+    axes = figure.subplots(len(methods), squeeze=False)[:, 0]
+    for panel, name in zip(axes, methods, strict=True):
+        own = scores[name].to_numpy()
+        spans = pd.Series(own).groupby(x).agg(["min", "max"]).query("min < max")
+        joins = [[(at, low), (at, high)] for at, low, high in spans.itertuples()]
+        many = point_style(0, len(x))["rasterized"]
+        panel.add_collection(LineCollection(joins, color=GREY, lw=0.6, zorder=1, rasterized=many))
+        for c in range(len(classes)):
+            panel.plot(x[labels == c], own[labels == c], **point_style(c, len(x)))
+        panel.set(xlim=(-1, len(order)), ylim=(-0.08, 1.08), xticks=[], yticks=[0, 0.5, 1])
+        panel.set_title(wrapped(name, 100), loc="left", pad=2)
+    if len(order) <= _MOST_NAMED_PATIENTS:
+        axes[-1].set_xticks(range(len(order)), [codes[p] for p in order], rotation=90, size=6)
+    axes[-1].set_xlabel("Patients")
+    positive = classes[next(iter(methods.values())).positive]
+    figure.supylabel("Score for " + (wrapped(positive, 20) if len(classes) == 2 else "own class"))
+    add_legend(figure, [point_style(c) for c in range(len(classes))], classes)
+    return figure
+
+
+def learning_curves(methods: Mapping[str, Sequence[list[dict[str, float]]]]) -> Figure:
+    """One line per fit."""
+    figure, axes = panels(list(methods))
+    sides = {"train/loss": "Training", "val/loss": "Validation"}
+    for panel, fits in zip(axes, methods.values(), strict=True):
+        for epochs in fits[:_MOST_DRAWN_FITS]:
+            for index, key in enumerate(sides):
+                losses = [epoch.get(key, np.nan) for epoch in epochs]
+                style = (point_style if len(losses) == 1 else line_style)(index)
+                panel.plot(range(1, len(losses) + 1), losses, **style, lw=0.7, alpha=0.7)
+        panel.set_ylim(bottom=0)
+        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    figure.supxlabel("Epoch")
+    figure.supylabel("Loss")
+    add_legend(figure, [line_style(index) for index in range(len(sides))], list(sides.values()))
+    return figure
+
+
+def _unit_squares(
+    methods: Mapping[str, Outcomes],
+    classes: Sequence[str],
+    x: str,
+    y: str,
+    style: Callable[[int], dict[str, Any]],
+) -> tuple[Figure, list[Axes]]:
+    figure, axes = panels(list(methods))
+    for panel in axes:
+        panel.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
+        panel.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        panel.tick_params(labelleft=_is_leftmost(panel))
+    figure.supxlabel(x)
+    figure.supylabel(y)
+    if len(classes) > 2:
+        add_legend(figure, [style(c) for c in range(len(classes))], classes)
+    return figure, axes
+
+
+def _dotted_line(index: int) -> dict[str, Any]:
+    return point_style(index) | line_style(index) | {"linewidth": 0.8}
+
+
+def _is_leftmost(panel: Axes) -> bool:
+    place = panel.get_subplotspec()
+    return place is not None and place.is_first_col()

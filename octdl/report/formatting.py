@@ -1,0 +1,110 @@
+"""Numbers and tables as the page, the terminal and LaTeX all show them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+UNITS = {"bscan": "B-scan", "volume": "volume", "area": "area", "patient": "patient"}
+METRICS = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "auc": "AUC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+}
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "#$%&_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "*": "{*}",
+        "–": "--",
+        "\n": " ",
+    }
+)
+
+
+class Cell(NamedTuple):
+    text: str
+    aside: str = ""
+    """An interval or a spread, shown smaller."""
+    count: str = ""  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[Cell]]
+    names: int = 1
+    """How many of the first columns are text."""
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, Any]], names: int = 1) -> "Table":
+        """From one mapping per row, of titles to cells."""
+        rows = list(rows)
+        cells = [[Cell(x) if isinstance(x, str) else x for x in row.values()] for row in rows]
+        return cls(list(rows[0]) if rows else [], cells, names)
+
+    def latex(self, caption: str) -> str:
+        """A floating table that needs no package."""
+
+        def stacked(cell: Cell) -> str:
+            text, aside = cell.text.translate(_LATEX), cell.aside.translate(_LATEX)
+            return rf"\shortstack{{\strut {text}\\({aside})}}" if aside else text
+
+        header = [rf"\shortstack{{{_broken(title)}}}" for title in self.header]
+        lines = [
+            " & ".join(row) + r" \\" for row in (header, *(map(stacked, r) for r in self.rows))
+        ]
+        columns = "p{8em}" * self.names + "c" * (len(header) - self.names)
+        return "\n".join(
+            [
+                r"\begin{table}\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+                rf"\caption{{{caption.translate(_LATEX)}}}",
+                rf"\begin{{tabular}}{{{columns}}}\hline",
+                lines[0] + r" \hline",
+                *(line.replace(r"\_", r"\_\allowbreak{}") for line in lines[1:]),
+                r"\hline\end{tabular}\end{table}",
+                "",
+            ]
+        )
+
+
+def number(value: float, pattern: str = ".3f") -> str:
+    return "–" if pd.isna(value) else format(value, pattern)
+
+
+def estimate(row: Any, prefix: str = "") -> Cell:
+    """A row's `value`, `low` and `high`, or its `prefix`, `prefix_low` and `prefix_high`."""
+    names = (prefix, f"{prefix}_low", f"{prefix}_high") if prefix else ("value", "low", "high")
+    value, low, high = (row[name] for name in names)
+    return Cell(number(value), "" if pd.isna(low) else f"{low:.3f}–{high:.3f}")
+
+
+def fraction(row: Any) -> str:
+    """A row's plain count, such as 45/50. The mean of several seeds may have a decimal."""
+    if pd.isna(row["out_of"]):
+        return ""
+    return "/".join(f"{row[name]:,.1f}".removesuffix(".0") for name in ("right", "out_of"))
+
+
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else number(p)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _broken(title: str) -> str:
+    return title.translate(_LATEX).replace(" ", r"\\", 1)

@@ -1,0 +1,23 @@
+"""Filling the templates. Every value is escaped unless it is one of octdl's own figures."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from octdl.files import write_text
+from octdl.report import formatting
+
+
+def write_html(target: Path, template: str, **values: Any) -> None:
+    environment = Environment(
+        loader=PackageLoader("octdl.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        name: getattr(formatting, name) for name in ("counted", "estimate", "fraction", "number")
+    }
+    write_text(target, environment.get_template(template).render(values))
