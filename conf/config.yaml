@@ -13,9 +13,17 @@ data:
   positive: null  # the disease class; null picks the one not named normal, benign or healthy
   classes: {}     # class: [labels merged into it]
   columns: {}     # octdl's column name: yours
+  sheet: null     # the tab of an Excel file, if several hold a table
+  reader: {}      # how to read the scans; docs/formats.md has the keys
+  scanners: {}    # a scanner's name: its own reader settings
+  resample: true    # bring scans to one pixel size
+  axial_um: null    # that size; null is the scans' median
+  lateral_um: null
+  link_copies: true  # keep patients who share a picture on one side of every split
   frame_step: 1   # use every nth frame of a stack
   workers: 0      # loader processes; results do not depend on them
   surface:
+    rule: path          # or otsu, the papers' rule, to which the rest belongs
     smooth_px: 21       # columns averaged before thresholding; 1 is the paper's rule
     opening_px: 1       # lines thinner than this are removed
     min_object_px: 500  # smaller bright objects are speckle

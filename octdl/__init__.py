@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from octdl.io.readers import read
     from octdl.io.volume import Volume
     from octdl.study.driver import train
+    from octdl.study.inspection import inspect
     from octdl.study.results import Study
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Volume",
     "decibels",
     "find_surface",
+    "inspect",
     "read",
     "reconstruct",
     "train",
@@ -32,6 +34,7 @@ _HOMES = {
     "Volume": "octdl.io.volume",
     "decibels": "octdl.imaging.fringes",
     "find_surface": "octdl.imaging.surface",
+    "inspect": "octdl.study.inspection",
     "read": "octdl.io.readers",
     "reconstruct": "octdl.imaging.fringes",
     "train": "octdl.study.driver",

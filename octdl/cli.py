@@ -21,6 +21,20 @@ _DEMO_SETTINGS = (
     "method.learning_rate=1e-3",
     "trainer.max_epochs=12",
 )
+_DATA_HELP = """\
+common settings:
+  data.columns.patient=TITLE         your title for one of the table's columns
+  data.classes.benign=[a,b]          merge labels into a class
+  data.reader.variable=NAME          the array in a MATLAB, HDF5 or .npz file
+  data.reader.axes=[depth,width,frame]   the order of its axes
+  data.reader.shape=[-1,512,1000] data.reader.dtype=uint16   of a headerless file
+  data.reader.circular=true          unwrap catheter frames
+  data.scanners.NAME.KEY=VALUE       a reader setting for one scanner
+  method=NAME                        whose ROIs to draw
+
+example:
+  octdl inspect scans --pattern '{patient}/{area}/*.oct' --labels histology.xlsx --out check
+"""
 _SETTINGS_HELP = """\
 common settings:
   method=NAME                    networks: resnet (default), xception
@@ -35,7 +49,8 @@ common settings:
   split.scheme=kfold|holdout|leave_one_out
   split.folds=N  seed=N  fold=N  no fold means all folds
   data.positive=CLASS            the disease class
-  data.columns.patient=TITLE     your title for one of the table's columns
+  split.test_scanner=NAME        train on all scanners and test on one
+  data.*                         as for octdl inspect
   name=NAME                      the method's name in the study
 
 example:
@@ -49,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     # Settings may stand on either side of --out, where argparse leaves the later ones over.
     arguments, rest = parser.parse_known_args(argv)
-    if rest and (arguments.run is not _train or any(word.startswith("-") for word in rest)):
+    if rest and ("settings" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     arguments.settings = [*getattr(arguments, "settings", []), *rest]
     try:
@@ -104,15 +119,12 @@ def _parser() -> argparse.ArgumentParser:
     simulate.add_argument("--fringes", action="store_true", help="raw spectra instead of images")
     simulate.set_defaults(run=_simulate)
 
+    inspect = command("inspect", "show what is in the data, and what is wrong with it", _DATA_HELP)
+    _add_data_arguments(inspect, "DIR")
+    inspect.set_defaults(run=_inspect)
+
     train = command("train", "run the fits that a study lacks, then report", _SETTINGS_HELP)
-    train.add_argument(
-        "data",
-        type=Path,
-        metavar="DATA",
-        help="a CSV with the columns path, label and patient, or a folder with labels.csv",
-    )
-    train.add_argument("--out", type=Path, required=True, metavar="STUDY", help="output folder")
-    train.add_argument("settings", nargs="*", default=[], metavar="key=value", help="see below")
+    _add_data_arguments(train, "STUDY")
     train.add_argument(
         "--leak-check",
         action="store_true",
@@ -133,6 +145,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_data_arguments(parser: argparse.ArgumentParser, out: str) -> None:
+    parser.add_argument(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a CSV or xlsx with the columns path, label and patient, or a folder",
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar=out, help="output folder")
+    parser.add_argument(
+        "--pattern", help="of the folder's scans, such as '{label}/{patient}/*.png'"
+    )
+    parser.add_argument(
+        "--labels",
+        type=Path,
+        metavar="SHEET",
+        help="one row per site, joined to --pattern's fields",
+    )
+    parser.add_argument("settings", nargs="*", default=[], metavar="key=value", help="see below")
+
+
 def _demo(arguments: argparse.Namespace) -> None:
     from octdl.data.simulate import simulate
     from octdl.study.driver import train
@@ -151,10 +183,18 @@ def _simulate(arguments: argparse.Namespace) -> None:
     print(simulate(arguments.folder, **sizes, fringes=arguments.fringes))
 
 
+def _inspect(arguments: argparse.Namespace) -> None:
+    from octdl.study.inspection import inspect
+
+    source = {"pattern": arguments.pattern, "labels": arguments.labels}
+    print(inspect(arguments.data, arguments.out, arguments.settings, **source).page)
+
+
 def _train(arguments: argparse.Namespace) -> None:
     from octdl.study.driver import train
 
-    _show(train(arguments.data, arguments.out, arguments.settings, leak_check=arguments.leak_check))
+    options = {name: getattr(arguments, name) for name in ("pattern", "labels", "leak_check")}
+    _show(train(arguments.data, arguments.out, arguments.settings, **options))
 
 
 def _report(arguments: argparse.Namespace) -> None:

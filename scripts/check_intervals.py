@@ -55,6 +55,7 @@ def cohort(patients, classes, scheme, number):
         test_fraction=0.2,
         val_fraction=0.15,
         train_per_class=None,
+        test_scanner=None,
     )
     while True:
         patient, label = draw_sites(patients, classes, rng)

@@ -12,8 +12,12 @@ from torch.nn.functional import cross_entropy, interpolate
 from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler
 
 from octdl.imaging import rois
-from octdl.imaging.surface import find_surface
+from octdl.imaging.otsu import surface_of, tissue_mask
 from octdl.networks.resnet import StripResNet
+
+
+def find_surface(pixels: np.ndarray) -> np.ndarray:
+    return surface_of(tissue_mask(pixels, smooth_px=21, min_object_px=500), median_px=69)
 
 
 def decoded(path: Path) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What tests in several folders need."""
 
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -9,15 +9,18 @@ import tifffile
 from scipy.special import softmax
 
 from octdl import Study
-from octdl.data.scans import SCAN_COLUMNS, LabelledScans, expand_to_bscans
-from octdl.data.splits import SplitSettings, make_splits
-from octdl.data.store import Store, SurfaceSettings
-from octdl.data.table import COLUMNS, read_label_table
+from octdl.data.cells import COLUMNS, Source
+from octdl.data.intake import SCAN_COLUMNS, Intake, Loaded
+from octdl.data.scans import LabelledScans
+from octdl.data.splits import make_splits
+from octdl.data.store import Store
+from octdl.data.table import read_label_table
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.outcomes import Outcomes
 from octdl.study.folder import Fit, StudyFolder
+from octdl.study.overrides import composed
+from octdl.study.settings import JobSettings
 
-SURFACE = SurfaceSettings(smooth_px=21, opening_px=1, min_object_px=500, median_px=69)
 QUICK_RESNET = [
     "method=resnet",
     "method.input_size=[32,16]",
@@ -58,15 +61,22 @@ def write_data(folder, images, labels):
     return folder / "labels.csv"
 
 
-def stored(table_file, cache):
+@cache
+def settings_of(*overrides):
+    return JobSettings(**{k: v for k, v in composed(overrides).items() if "method" not in k})
+
+
+def loaded(table_file, cache, *overrides):
+    settings = settings_of(*overrides)
+    rows = settings.label_table(Source(table_file)).rows
+    return Intake(rows, Store(cache, settings.data.surface), settings.data).load()
+
+
+def stored(table_file, cache, *overrides):
     """The table's B-scans, as the driver would hand them out."""
-    table = read_label_table(table_file, columns={}, classes={})
-    store = Store(cache, SURFACE)
-    digests = store.digests(list(table.rows["file"]))
-    rows = table.rows.assign(digest=table.rows["file"].map(digests))
-    scans, bscans = expand_to_bscans(rows, store.add(digests))
-    labels = pd.Index(table.classes).get_indexer(scans["label"])
-    return LabelledScans(bscans, labels, units_by_level(scans))
+    data = loaded(table_file, cache, *overrides)
+    labels = data.scans["label"].factorize(sort=True)[0]
+    return LabelledScans(data.bscans, labels, units_by_level(data.scans))
 
 
 def snapshot(folder):
@@ -103,19 +113,14 @@ def scored_study(folder, table, methods, *, seeds=1, folds=3, frames=1, settings
         (folder / path).parent.mkdir(exist_ok=True)
         (folder / path).touch()
     table.to_csv(folder / "labels.csv", index=False)
-    labels = read_label_table(folder, columns={}, classes=dict(settings))
+    labels = read_label_table(Source(folder), classes=dict(settings))
     scans = labels.rows.merge(pd.DataFrame({"frame": range(frames)}), how="cross")
     scans = scans.assign(position=scans["frame"])[list(SCAN_COLUMNS)]
     study, sources = StudyFolder(folder / "study"), labels.rows[list(COLUMNS)].assign(digest="")
-    study.adopt_data(labels, sources, scans, labels.classes[-1])
-    split = SplitSettings(
-        by="patient",
-        scheme="kfold",
-        folds=folds,
-        test_fraction=0.2,
-        val_fraction=0.15,
-        train_per_class=None,
+    study.adopt_data(
+        labels, sources, Loaded(scans, [], None, [None, None], False, {}), labels.classes[-1]
     )
+    split = settings_of(f"split.folds={folds}").split
     label, rng = pd.Index(labels.classes).get_indexer(scans["label"]), np.random.default_rng(0)
     levels = {k: units for k, units in units_by_level(scans).items() if has_one_label(units, label)}
     protocol, digest = f"patient_kfold{folds}", study.description()["data_digest"]

@@ -39,7 +39,9 @@ def test_packages_import_only_from_earlier_ones():
 
 
 def test_reading_and_reporting_do_not_import_torch():
-    program = "import sys, octdl, octdl.cli; octdl.read, octdl.find_surface, octdl.Study"
+    program = (
+        "import sys, octdl, octdl.cli; octdl.read, octdl.find_surface, octdl.Study, octdl.inspect"
+    )
     assert python("-c", f"{program}; print('torch' in sys.modules)")[0].strip() == "False"
 
 

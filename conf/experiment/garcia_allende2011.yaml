@@ -4,6 +4,9 @@
 defaults:
   - override /method: morphology
 
+data:
+  surface: {rule: otsu}
+
 split:
   scheme: leave_one_out
   folds: 3

@@ -3,6 +3,9 @@
 defaults:
   - override /method: contours
 
+data:
+  surface: {rule: otsu}
+
 split:
   by: bscan
   scheme: holdout

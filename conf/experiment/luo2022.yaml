@@ -3,6 +3,9 @@
 defaults:
   - override /method: resnet
 
+data:
+  surface: {rule: otsu}
+
 split:
   by: area
   scheme: holdout

@@ -4,6 +4,7 @@ defaults:
   - override /method: scores
 
 data:
+  surface: {rule: otsu}
   frame_step: 5
 
 split:

@@ -3,6 +3,9 @@
 defaults:
   - override /method: xception
 
+data:
+  surface: {rule: otsu}
+
 split:
   by: area
   scheme: holdout

@@ -11,4 +11,4 @@ method:
 
 data:
   surface:
-    opening_px: 3
+    opening_px: 3  # with rule=otsu

@@ -4,3 +4,4 @@ folds: 5            # folds of kfold; repeats of holdout
 test_fraction: 0.2  # of all groups, for holdout
 val_fraction: 0.15  # of the groups on the training side; handcrafted methods can do with 0
 train_per_class: null  # for holdout: train on this many groups per class, at most half of one
+test_scanner: null     # train on all scanners, but validate and test on this one

@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 
 from octdl.data.layouts import Layout
 from octdl.data.scans import Bscan
-from octdl.imaging.intensity import IntensityMap
+from octdl.imaging.intensity import IntensityMap, Scale
 from octdl.imaging.rois import Roi
 
 SCAN, ROI, FLIP = 0, slice(1, 5), 5
@@ -62,7 +62,7 @@ class CropDataset(Dataset[Crops]):
             (index, *roi, False)
             for index, scan in enumerate(scans)
             if not scan.is_blank
-            for roi in self.layout.fixed(scan, black=self.range_of(scan.dtype)[0])
+            for roi in self.layout.fixed(scan, black=self.range_of(scan.scale)[0])
         ]
         self.boxes = np.array(boxes, np.int64).reshape(-1, FLIP + 1)
         """The boxes without augmentation. A blank scan has none."""
@@ -79,16 +79,16 @@ class CropDataset(Dataset[Crops]):
         return moved
 
     def __getitem__(self, boxes: np.ndarray) -> Crops:
-        kinds: dict[tuple[str, int, int], dict[int, np.ndarray]] = defaultdict(dict)
+        kinds: dict[tuple[Scale, int, int], dict[int, np.ndarray]] = defaultdict(dict)
         for row, box in enumerate(boxes.tolist()):
             scan, roi = self.scans[box[SCAN]], Roi(*box[ROI])
-            pixels = self.layout.cut(scan, roi, black=self.range_of(scan.dtype)[0])
+            pixels = self.layout.cut(scan, roi, black=self.range_of(scan.scale)[0])
             # A copy frees the map's file handle. Not every device has 16-bit integers.
             sent = pixels.astype(np.uint8 if scan.dtype == "uint8" else np.float32)
-            kinds[scan.dtype, roi.height, roi.width][row] = sent
+            kinds[scan.scale, roi.height, roi.width][row] = sent
         return Crops(
             stacks=[torch.from_numpy(np.stack(list(crops.values()))) for crops in kinds.values()],
-            ranges=[self.range_of(dtype) for dtype, _, _ in kinds],
+            ranges=[self.range_of(scale) for scale, _, _ in kinds],
             order=torch.tensor([row for crops in kinds.values() for row in crops]).argsort(),
             flip=torch.from_numpy(boxes[:, FLIP].astype(bool)),
             scan=torch.from_numpy(boxes[:, SCAN].copy()),

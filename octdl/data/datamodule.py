@@ -37,7 +37,7 @@ class FoldDataModule(LightningDataModule):
         self.seed, self._workers = seed, workers
         if missing := set(range(len(classes))) - set(self.train.labels.tolist()):
             raise InputError(f"Every scan of the training class {classes[min(missing)]} is blank.")
-        self.intensity = IntensityMap.fit((s.dtype, s.low, s.high) for s in self.train.scans)
+        self.intensity = IntensityMap.fit((s.scale, s.low, s.high) for s in self.train.scans)
 
     def serve_crops(
         self, preprocessing: Preprocessing, *, batch_size: int, oversample: bool, flip: bool

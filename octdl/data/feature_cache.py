@@ -37,8 +37,8 @@ class FeatureCache:
         return pd.DataFrame(values, columns=self._names, copy=False)
 
     def _folder(self, scan: Bscan) -> Path:
-        surfaces = scan.volume.measurements_file.parent
-        kind = [self.recipe, surfaces.name, scan.volume.ascans_file is not None]
+        surfaces = scan.volume.surfaces
+        kind = [self.recipe, surfaces.name, scan.volume.has_ascans]
         return surfaces.with_name(f"features-{digest_of_value(kind)[:8]}")
 
     def _row(self, scan: Bscan) -> np.ndarray:
@@ -55,4 +55,4 @@ class FeatureCache:
 
 
 def _key(scan: Bscan) -> tuple[Any, ...]:
-    return scan.volume.digest, scan.frame, scan.columns.start, scan.columns.stop, scan.axial_um
+    return *scan.source, scan.axial_um, scan.scanner

@@ -1,17 +1,22 @@
 """Stratified splits that keep each group of scans on one side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt, model_validator
+from scipy.cluster.hierarchy import DisjointSet
 
-from octdl.data.table import ROLES
+from octdl.data.row_checks import ROLES
+from octdl.data.sheet import identity
 from octdl.errors import InputError, listing
 from octdl.settings import Fraction, Settings
 
 _MOST_FOLDS = 1000
+
+Links = Sequence[tuple[str, str]]
+"""Pairs of patients who share a picture, and so must share a side."""
 
 
 class SplitSettings(Settings):
@@ -21,6 +26,7 @@ class SplitSettings(Settings):
     test_fraction: Fraction
     val_fraction: Annotated[float, Field(ge=0, lt=1)]
     train_per_class: PositiveInt | None
+    test_scanner: str | None
 
     @model_validator(mode="after")
     def _only_holdout_has_a_training_size(self) -> Self:
@@ -31,6 +37,17 @@ class SplitSettings(Settings):
     def scheme_for(self, scans: pd.DataFrame) -> str:
         return self.scheme or ("fixed" if (scans["split"] != "").any() else "kfold")
 
+    def may_judge(self, scans: pd.DataFrame) -> pd.Series:
+        """Whether each row may serve for validation and testing."""
+        if self.test_scanner is None:
+            return pd.Series(True, scans.index)
+        if not (own := scans["scanner"].map(identity) == identity(self.test_scanner)).any():
+            raise InputError(
+                f"split.test_scanner={self.test_scanner} is not in the scanner column, which has: "
+                f"{', '.join(scans['scanner'].unique()) or 'nothing'}."
+            )
+        return own
+
 
 def groups_of(scans: pd.DataFrame, by: str) -> pd.Series:
     """The name of each row's group. Areas and volumes are named within their patient."""
@@ -40,21 +57,27 @@ def groups_of(scans: pd.DataFrame, by: str) -> pd.Series:
     return scans["patient"] + "/" + part
 
 
-def make_splits(scans: pd.DataFrame, settings: SplitSettings, seed: int) -> pd.DataFrame:
+def make_splits(
+    scans: pd.DataFrame, settings: SplitSettings, seed: int, links: Links = ()
+) -> pd.DataFrame:
     """Return the checked table `fold, group, patient, role`.
 
     Only the groups and their classes matter, not how many scans they have or in what order.
     """
     groups = groups_of(scans, settings.by)
-    presence = scans.groupby([groups.rename("group"), "label"]).size().unstack(fill_value=0) > 0
+    blocks = _linked(groups, links if settings.by == "patient" else ())
+    judged = settings.may_judge(scans)
+    presence = scans[judged].groupby([blocks[judged], "label"]).size().unstack(fill_value=0) > 0
     has_class = presence.to_numpy()
-    patients = scans["patient"].groupby(groups).first()[presence.index].to_numpy()
     rng = np.random.default_rng(seed)
 
     if settings.scheme_for(scans) == "fixed":
-        folds = [_given_roles(scans, groups, settings.by)[presence.index].to_numpy(dtype=object)]
+        given = _given_roles(scans, groups, settings.by)
+        _check_links(given, links if settings.by == "patient" else (), "The split column")
+        folds, unjudged = [given[presence.index].to_numpy(dtype=object)], given.to_numpy()
     else:
         _check_counts(presence, settings)
+        unjudged = np.array("train")  # the role of a group with no scan that may be tested
         tests = _test_sides(has_class, settings, rng)
         folds = [np.where(test, "test", "train").astype(object) for test in tests]
     for roles in folds:
@@ -63,15 +86,20 @@ def make_splits(scans: pd.DataFrame, settings: SplitSettings, seed: int) -> pd.D
             wanted = settings.val_fraction * has_class[training].sum(axis=0)
             roles[training[_set_aside(has_class[training], wanted, rng)]] = "val"
 
+    members = pd.DataFrame({"patient": scans["patient"], "block": blocks}).groupby(groups).first()
+    places = presence.index.get_indexer(members.pop("block"))
+    members = members.reset_index(names="group")
     splits = pd.concat(
-        pd.DataFrame({"fold": fold, "group": presence.index, "patient": patients, "role": roles})
+        members.assign(fold=fold, role=np.where(places < 0, unjudged, roles[places]))
         for fold, roles in enumerate(folds)
-    ).reset_index(drop=True)
-    check_splits(splits, scans, settings)
+    )[["fold", "group", "patient", "role"]].reset_index(drop=True)
+    check_splits(splits, scans, settings, links)
     return splits
 
 
-def check_splits(splits: pd.DataFrame, scans: pd.DataFrame, settings: SplitSettings) -> None:
+def check_splits(
+    splits: pd.DataFrame, scans: pd.DataFrame, settings: SplitSettings, links: Links = ()
+) -> None:
     """Refuse a fold with a group on two sides, an empty side or a class missing from training."""
     by = settings.by
     members = pd.DataFrame({"group": groups_of(scans, by), "label": scans["label"]})
@@ -81,12 +109,33 @@ def check_splits(splits: pd.DataFrame, scans: pd.DataFrame, settings: SplitSetti
         shared = split["group"][split["group"].duplicated()]
         if len(shared):
             raise InputError(f"Fold {fold} has the {by} {shared.iloc[0]} on two sides.")
+        if by == "patient":
+            _check_links(split.set_index("group")["role"], links, f"The study's fold {fold}")
         for role in ROLES if settings.val_fraction else ("train", "test"):
             if role not in set(split["role"]):
                 raise InputError(f"{too_few}: fold {fold} has none for {role}.")
         training = members["group"].isin(split["group"][split["role"] == "train"])
         if missing := sorted(set(members["label"]) - set(members["label"][training])):
             raise InputError(f"{too_few}: fold {fold} has none of class {missing[0]} to train on.")
+
+
+def _linked(groups: pd.Series, links: Links) -> pd.Series:
+    """Each row's group, or the first of those that it is linked with."""
+    sets = DisjointSet(name for pair in links for name in pair)
+    for pair in links:
+        sets.merge(*pair)
+    firsts = {
+        name: first for linked in sets.subsets() for first in [min(linked)] for name in linked
+    }
+    return groups.map(firsts).fillna(groups).astype(str).rename("block") if firsts else groups
+
+
+def _check_links(roles: pd.Series, links: Links, whose: str) -> None:
+    if apart := [f"{a} and {b}" for a, b in links if roles[a] != roles[b]]:
+        raise InputError(
+            f"{whose} separates patients who share a picture. Exclude one of each pair of copies "
+            f"in findings.csv, or split anew:{listing(apart)}"
+        )
 
 
 def _check_counts(presence: pd.DataFrame, settings: SplitSettings) -> None:
@@ -132,11 +181,11 @@ def _test_sides(
     if settings.scheme == "leave_one_out":
         fold_of = np.arange(len(has_class))
     else:
-        fold_of = _deal(has_class, settings.folds, rng)
+        fold_of = deal(has_class, settings.folds, rng)
     return (fold_of == fold for fold in np.unique(fold_of))
 
 
-def _deal(has_class: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
+def deal(has_class: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
     """Deal the groups, rarest class first, each to the fold that has least of that class.
 
     A group may hold several classes, which scikit-learn's splitters cannot balance by group.

@@ -1,141 +1,172 @@
 """Decoded pixels and surfaces, made once per file and memory-mapped from then on.
 
-Entries are named after the content of their file, and surfaces also after their settings. So a
-changed file or setting leaves every other entry valid.
+Entries are named after the content of their file and the settings that made them. So a changed file
+or setting leaves every other entry valid.
 """
 
 import mmap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from octdl.errors import InputError, listing
+from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, read_json, write_array, write_json
 from octdl.imaging.intensity import with_finite_values
-from octdl.imaging.surface import surface_of, tissue_mask
-from octdl.io.readers import files_of, read
+from octdl.imaging.otsu import surface_of, tissue_mask
+from octdl.imaging.polar import looks_circular
+from octdl.imaging.quality import QUALITY, looks_upside_down, quality
+from octdl.imaging.resampling import resampled
+from octdl.imaging.surface import trace_surface
+from octdl.io.readers import files_of, format_of, read_scan
+from octdl.io.settings import ReaderSettings
+from octdl.io.volume import check_size
 from octdl.progress import in_parallel
 from octdl.settings import Settings
 
+_VERSION = 2  # of what a measurements file holds, and how it is worked out
+
 
 class SurfaceSettings(Settings):
+    rule: Literal["path", "otsu"]
     smooth_px: PositiveInt
     opening_px: PositiveInt
     min_object_px: NonNegativeInt
     median_px: PositiveInt
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StoredVolume:
     """One file's entry. It holds no open file, so it is cheap to send to a loader process."""
 
-    pixels_file: Path
-    measurements_file: Path
+    surfaces: Path
+    """The folder, within the store, of the measurements under one kind of surface."""
+    digest: str
     shape: tuple[int, ...]
     dtype: str
+    format: str
     axial_um: float | None
-    ascans_file: Path | None
+    lateral_um: float | None
+    has_ascans: bool
+    has_burnt_in_text: bool
 
-    @property
-    def digest(self) -> str:
-        return self.pixels_file.stem
+    def file(self, kind: str) -> Path:
+        return self.surfaces.parent / kind / f"{self.digest}.npy"
 
     def ascans(self) -> np.ndarray | None:
-        if self.ascans_file is None:
-            return None
-        return _mapped(self.ascans_file, self.shape, np.dtype(np.complex64))
+        return _mapped(self.file("ascans"), self.shape, np.dtype("c8")) if self.has_ascans else None
 
     def pixels(self) -> np.ndarray:
-        return _mapped(self.pixels_file, self.shape, np.dtype(self.dtype))
+        return _mapped(self.file("pixels"), self.shape, np.dtype(self.dtype))
 
     def measurements(self) -> np.ndarray:
-        """Per frame: `low` and `high` values, `has_tissue`, and the `surface` rows."""
-        return _mapped(self.measurements_file, self.shape[:1], _measurements_dtype(self.shape[2]))
+        """One record per frame, as in `_measurements_dtype`."""
+        dtype = _measurements_dtype(self.shape[2])
+        return _mapped(self.file(self.surfaces.name), self.shape[:1], dtype)
 
 
 class Store:
     def __init__(self, folder: Path, surface: SurfaceSettings) -> None:
         self._folder = folder
         self._surface = surface
-        self._surfaces = folder / f"surfaces-{digest_of_value(surface.model_dump())[:8]}"
+        self._surfaces = (
+            folder / f"surfaces-{digest_of_value([_VERSION, surface.model_dump()])[:8]}"
+        )
         self._index_file = folder / "digests.json"
         self._index = read_json(self._index_file) if self._index_file.exists() else {}
 
-    def digests(self, scans: Sequence[str]) -> dict[str, str]:
-        """The digest of each scan's content. Only new and touched files are read."""
+    def digests(self, scans: Sequence[tuple[str, ReaderSettings]]) -> list[str]:
+        """The name of each scan's entry. Only new and touched files are read."""
 
-        def digest(scan: str) -> str:
-            files = files_of(Path(scan))
-            stats = [(file.name, file.stat()) for file in files]
-            stamp = digest_of_value(
-                [scan, [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats]]
-            )
-            if stamp not in self._index:
-                self._index[stamp] = digest_of_value([digest_of_file(file) for file in files])
-            return self._index[stamp]
-
-        return dict(zip(scans, in_parallel(digest, scans, "Checking scans"), strict=True))
-
-    def add(self, digests: Mapping[str, str]) -> dict[str, StoredVolume]:
-        """Store whichever of the scans are missing, and return all their entries by digest."""
-        scans = {digest: scan for scan, digest in digests.items()}
-        problems = []
-
-        def entry(digest: str) -> StoredVolume | None:
+        def digest(scan: tuple[str, ReaderSettings]) -> str:
             try:
-                return self._entry(scans[digest], digest)
+                files = files_of(Path(scan[0]))
+                stats = [(file.name, file.stat()) for file in files]
+                marks = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats]
+                if (stamp := digest_of_value([scan[0], marks])) not in self._index:
+                    self._index[stamp] = digest_of_value([digest_of_file(file) for file in files])
+            except (InputError, OSError):  # reading will fail too, and say why
+                return digest_of_value(scan[0])
+            stated = scan[1].model_dump(exclude_defaults=True)
+            return digest_of_value([self._index[stamp], stated]) if stated else self._index[stamp]
+
+        return in_parallel(digest, scans, "Checking scans")
+
+    def decoded(
+        self, scans: Mapping[str, tuple[str, ReaderSettings]]
+    ) -> dict[str, StoredVolume | InputError]:
+        """By digest, each scan's entry or why it cannot be read. Only missing ones are decoded."""
+
+        def entry(digest: str) -> StoredVolume | InputError:
+            try:
+                return self._decoded(digest, *scans[digest])
             except InputError as error:
-                problems.append(str(error))
-                return None
+                return error
 
         entries = in_parallel(entry, list(scans), "Reading scans")
         write_json(self._index_file, self._index)
-        if problems:
-            raise InputError(f"Replace or exclude these scans:{listing(sorted(problems))}")
-        return {digest: found for digest, found in zip(scans, entries, strict=True) if found}
+        return dict(zip(scans, entries, strict=True))
 
-    def _entry(self, scan: str, digest: str) -> StoredVolume:
-        pixels_file = self._folder / "pixels" / f"{digest}.npy"
-        measurements_file = self._surfaces / f"{digest}.npy"
-        ascans_file = self._folder / "ascans" / f"{digest}.npy"
-        sizes_file = pixels_file.with_suffix(".json")
-        if not pixels_file.exists():  # written last, so it vouches for the other two
-            volume = read(scan)
+    def measured(self, volume: StoredVolume, shape: tuple[int, ...]) -> StoredVolume:
+        """The entry with frames of `shape`, resampled if need be, and with their measurements."""
+        if shape != volume.shape[1:]:
+            check_size((volume.shape[0], *shape), np.dtype(volume.dtype).itemsize)
+            source, digest = volume, digest_of_value([volume.digest, shape])
+            volume = replace(volume, digest=digest, shape=(volume.shape[0], *shape))
+            for kind, frames in (("ascans", source.ascans()), ("pixels", source.pixels())):
+                if frames is not None and not volume.file(kind).exists():
+                    write_array(volume.file(kind), np.ascontiguousarray(resampled(frames, shape)))
+        if not (file := volume.file(self._surfaces.name)).exists():
+            write_array(file, self._measure(volume.pixels()))
+        return volume
+
+    def _decoded(self, digest: str, scan: str, settings: ReaderSettings) -> StoredVolume:
+        about_file = self._folder / "about" / f"{digest}.json"
+        if not about_file.exists():  # written last, so it vouches for the arrays
+            volume = read_scan(Path(scan), settings)
             if volume.ascans is not None:
-                write_array(ascans_file, np.ascontiguousarray(volume.ascans, np.complex64))
-            if volume.axial_um:
-                write_json(
-                    sizes_file, {"axial_um": volume.axial_um, "lateral_um": volume.lateral_um}
-                )
-            write_array(pixels_file, _storable(volume.pixels))
-        pixels = np.load(pixels_file, mmap_mode="r")
-        if not measurements_file.exists():
-            write_array(measurements_file, self._measure(pixels))
-        return StoredVolume(
-            pixels_file,
-            measurements_file,
-            pixels.shape,
-            pixels.dtype.name,
-            read_json(sizes_file)["axial_um"] if sizes_file.exists() else None,
-            ascans_file if ascans_file.exists() else None,
-        )
+                ascans = np.ascontiguousarray(volume.ascans, np.complex64)
+                write_array(self._folder / "ascans" / f"{digest}.npy", ascans)
+            write_array(
+                self._folder / "pixels" / f"{digest}.npy", pixels := _storable(volume.pixels)
+            )
+            about = {
+                name: getattr(volume, name)
+                for name in ("axial_um", "lateral_um", "has_burnt_in_text")
+            }
+            about |= {"shape": pixels.shape, "dtype": pixels.dtype.name}
+            about |= {"format": format_of(files_of(Path(scan))[0])}
+            write_json(about_file, about | {"has_ascans": volume.ascans is not None})
+        about = read_json(about_file)
+        about["shape"] = tuple(about["shape"])
+        return StoredVolume(surfaces=self._surfaces, digest=digest, **about)
 
     def _measure(self, pixels: np.ndarray) -> np.ndarray:
-        measurements = np.empty(len(pixels), _measurements_dtype(pixels.shape[2]))
+        settings = self._surface
+        measurements = np.zeros(len(pixels), _measurements_dtype(pixels.shape[2]))
         for frame, bscan in enumerate(pixels):
-            mask = tissue_mask(bscan, **self._surface.model_dump(exclude={"median_px"}))
-            surface = surface_of(mask, self._surface.median_px)
-            measurements[frame] = bscan.min(), bscan.max(), mask.any(), surface
+            traced, record = trace_surface(bscan), measurements[frame]
+            record["surface"], record["has_tissue"] = traced.rows, not np.isnan(traced.support)
+            if settings.rule == "otsu":
+                mask = tissue_mask(bscan, **settings.model_dump(exclude={"rule", "median_px"}))
+                record["surface"] = surface_of(mask, settings.median_px)
+                record["has_tissue"] = mask.any()
+            record["low"], record["high"] = bscan.min(), bscan.max()
+            record["quality"] = quality(bscan, record["surface"], traced)
+            if frame == len(pixels) // 2:  # one frame speaks for the file
+                measurements["circular"] = looks_circular(bscan)
+                measurements["upside_down"] = looks_upside_down(bscan, traced)
         return measurements
 
 
 def _measurements_dtype(width: int) -> np.dtype:
+    flags = [(name, "?") for name in ("has_tissue", "circular", "upside_down")]
     return np.dtype(
-        [("low", "f8"), ("high", "f8"), ("has_tissue", "?"), ("surface", "i4", (width,))]
+        [("low", "f8"), ("high", "f8"), *flags, ("quality", QUALITY), ("surface", "i4", (width,))]
     )
 
 

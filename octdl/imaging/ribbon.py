@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from octdl.imaging.otsu import surface_of
 from octdl.imaging.rois import flatten
-from octdl.imaging.surface import surface_of
 
 _NOISE_SDS = 0.75
 _SURFACE_PERCENTILE = 95

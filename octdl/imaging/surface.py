@@ -1,94 +1,205 @@
-"""The tissue surface of a B-scan, by the Otsu rule of Saratxaga et al. (2021)."""
+"""The tissue surface of a B-scan, as the best path between air and tissue.
+
+A row is a good surface if it has air above and tissue below, both for some depth. That is untrue of
+a coverslip or a sheath, which are thin, and of a bright band at the top, which has no air above it.
+The work is done on `blocks[block, row]`, the means of a few columns, with NaN for no data.
+"""
 
 import warnings
+from math import isnan
+from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 from scipy import ndimage
-from skimage.filters import threshold_otsu
 
 from octdl.imaging.intensity import with_finite_values
+from octdl.imaging.padding import data_rows, white_level
 
-SMOOTH_PX = 21
-MIN_OBJECT_PX = 500
-MEDIAN_PX = 69
-
-_WHITE_SHARE = 0.95  # of full scale; JPEG leaves white padding a little uneven
-_PADDING_FRINGE_PX = 3  # the grey edge that rotation and JPEG add to padding
-_EIGHT_CONNECTED = np.ones((3, 3), bool)
+_MOST_BLOCKS, _LEAST_BLOCK_PX = 100, 4
+_MEDIAN_PX = 45  # columns; anything half as wide is a speck or a shadow
+_LINE_PX = 13  # rows; anything thinner is a coverslip, a sheath or a reflection
+_TOP_BAND_PX = 48  # rows that may hold the glare of zero delay
+_ABOVE_PX, _BELOW_PX, _EDGE_PX = 48.0, 16.0, 3.0  # how far from a row the evidence fades
+_ABOVE_WEIGHT, _EDGE_WEIGHT = 0.7, 0.3  # beside a weight of 1 for the tissue below
+_UNKNOWN_ABOVE = 0.3  # what lies above the data, from -1 for air to 1 for tissue
+_STEP_COST = 0.03  # per row that the path rises or falls, beside 1 for a good block
+_AIR_ROWS, _TISSUE_ROWS = 120, 24  # around the first path, to measure both levels
+_THRESHOLD_SHARE = 0.3  # of the way from air to tissue; a first layer may be faint
+_BLUR_PX, _EDGE_SHARE = 4, 0.75
+_NOISE_SDS = 1.5
+_GOOD_FITNESS = 0.6
 
 
 class NoTissueWarning(UserWarning):
-    """A B-scan has nothing large and bright enough to be tissue."""
+    """A B-scan has nothing that stands out from its noise."""
 
 
-def find_surface(
-    bscan: np.ndarray,
-    *,
-    smooth_px: int = SMOOTH_PX,
-    min_object_px: int = MIN_OBJECT_PX,
-    median_px: int = MEDIAN_PX,
-) -> np.ndarray:
+class Surface(NamedTuple):
+    rows: np.ndarray
+    support: float
+    """The share of columns with a clear surface. NaN if there is no tissue."""
+    step: float
+    """The share of the tissue's brightness that a few rows gain. 0 at the frame's top."""
+
+
+def find_surface(bscan: np.ndarray) -> np.ndarray:
     """Return the row of the tissue surface in each column of `bscan[depth, width]`.
 
     A scan without tissue gives row 0 and a `NoTissueWarning`.
     """
     if bscan.ndim != 2:
         raise ValueError(f"Expected one B-scan [depth, width], not an array of shape {bscan.shape}")
-    mask = tissue_mask(with_finite_values(bscan), smooth_px, min_object_px)
-    if not mask.any():
+    surface = trace_surface(bscan)
+    if np.isnan(surface.support):
         warnings.warn("No tissue found: the surface is row 0", NoTissueWarning, stacklevel=2)
-    return surface_of(mask, median_px)
+    return surface.rows
 
 
-def surface_of(mask: np.ndarray, median_px: int) -> np.ndarray:
-    """Each column's first true row, interpolated over empty columns and median-filtered."""
-    width = mask.shape[1]
-    filled = np.flatnonzero(mask.any(axis=0))
-    if not filled.size:
-        return np.zeros(width, np.int32)
-    rows = np.interp(np.arange(width), filled, mask.argmax(axis=0)[filled])
-    return ndimage.median_filter(rows.round().astype(np.int32), median_px, mode="nearest")
+def trace_surface(bscan: np.ndarray) -> Surface:
+    # The compiled functions get one type and allocate nothing, which keeps compiling short.
+    pixels, width = with_finite_values(np.array(bscan, np.float32, order="C")), bscan.shape[1]
+    black, highest = float(pixels.min()), float(pixels.max())
+    block_px = max(-(-width // _MOST_BLOCKS), _LEAST_BLOCK_PX)
+    blocks = np.empty((-(-width // block_px), len(pixels)), np.float32)
+    # If nothing is left without the padding, it was clipped air or saturated tissue.
+    for limits in ((black, white_level(bscan.dtype, black, highest)), (np.nan, np.nan)):
+        _average(pixels, *data_rows(pixels, *limits), block_px, blocks)
+        if found := _traced(blocks):
+            path = ndimage.median_filter(found.rows, _MEDIAN_PX // block_px | 1, mode="nearest")
+            centres = np.arange(len(path)) * block_px + (block_px - 1) / 2
+            rows = np.interp(np.arange(width), centres, path)
+            return found._replace(rows=rows.round().astype(np.int32))
+    return Surface(np.zeros(width, np.int32), np.nan, 0.0)
 
 
-def tissue_mask(
-    bscan: np.ndarray, smooth_px: int, min_object_px: int, opening_px: int = 1
-) -> np.ndarray:
-    """Objects of at least `min_object_px` pixels above the Otsu threshold, padding aside.
+def _traced(blocks: np.ndarray) -> Surface | None:
+    """A first path by rough levels, and a second by the levels on either side of the first."""
+    sample = blocks[:: -(-len(blocks) // 32)]
+    steps = np.abs(sample[:, 3:] - sample[:, :-3])
+    if np.isnan(steps).all():
+        return None
+    noise = np.nanmedian(steps) / 0.954  # the SD of Gaussian noise with such steps
+    blocks = _without_lines(blocks)
+    sample = blocks[:: -(-len(blocks) // 32)]
+    known = ~np.isnan(sample)
+    dark = np.percentile(sample[known], 10)
+    deep = known.cumsum(axis=1) > min(_TOP_BAND_PX, sample.shape[1] // 4)
+    smooth = ndimage.uniform_filter1d(np.where(known & deep, sample, dark), _TISSUE_ROWS // 2)
+    bright = np.median(smooth[known.any(axis=1)].max(axis=1))
+    margin = max((bright - dark) / 2, noise, (np.nanmax(blocks) - dark) / 1000)
+    if not margin:
+        return None
+    profile = _profile(rough := blocks[::2], _best_path(_fitness(rough, dark, margin)))
 
-    Averaging `smooth_px` columns first keeps noisy air from joining up into large objects,
-    and does not blur the depth of a level surface. An opening removes thin lines.
+    above, below = (x[~np.isnan(x)] for x in (profile[: _AIR_ROWS - 2], profile[_AIR_ROWS:]))
+    tissue = np.percentile(below, 75) if len(below) else dark
+    air = np.percentile(above, 25) if len(above) > 2 else tissue
+    if tissue - air <= _NOISE_SDS * noise:  # no air is in view, or no tissue
+        air = dark
+        if tissue - air <= 2 * _NOISE_SDS * noise:
+            return None
+    margin = min(max(_THRESHOLD_SHARE * (tissue - air), _NOISE_SDS * noise), (tissue - air) / 2)
+    fitness = _fitness(blocks, air, margin)
+    path = _best_path(fitness)
+    support = np.mean(fitness[np.arange(len(path)), path] > _GOOD_FITNESS)
+    # A low threshold meets a blurred edge early, so the path moves down to where it is steep.
+    edge = (
+        np.nan_to_num(_profile(blocks, path)[_AIR_ROWS - _BLUR_PX :][: 2 * _BLUR_PX], nan=air) - air
+    )
+    above, below = edge[:_BLUR_PX], edge[_BLUR_PX:]
+    step = (below.mean() - above.mean()) / (tissue - air) * (np.median(path) > _BLUR_PX)
+    path = (path + np.argmax(below >= _EDGE_SHARE * below.max())).clip(max=blocks.shape[1] - 1)
+    return Surface(path, float(support), float(step))
+
+
+def _without_lines(blocks: np.ndarray) -> np.ndarray:
+    """A grey opening along depth, which skips what is unknown."""
+    depth = blocks.shape[1]
+    reach, opened = min(_LINE_PX // 2, depth // 8), blocks
+    for extreme in (np.fmin, np.fmax):
+        opened, covered = np.pad(opened, ((0, 0), (reach, reach)), constant_values=np.nan), 1
+        while shift := min(covered, 2 * reach + 1 - covered):  # each step doubles the window
+            opened, covered = extreme(opened[:, :-shift], opened[:, shift:]), covered + shift
+    return np.minimum(blocks, opened)
+
+
+def _profile(blocks: np.ndarray, path: np.ndarray) -> np.ndarray:
+    """The median at each distance from the path, from `_AIR_ROWS` above it. NaN if seldom known."""
+    rows = path[:, None] + np.arange(-_AIR_ROWS, _TISSUE_ROWS)
+    inside = rows.clip(0, blocks.shape[1] - 1)
+    values = np.sort(np.where(rows == inside, np.take_along_axis(blocks, inside, 1), np.nan), 0)
+    counts = np.isfinite(values).sum(axis=0)
+    return np.where(4 * counts >= len(path), values[counts // 2, np.arange(len(counts))], np.nan)
+
+
+@njit(cache=True, nogil=True)
+def _average(
+    pixels: np.ndarray, starts: np.ndarray, stops: np.ndarray, block_px: int, blocks: np.ndarray
+) -> None:
+    depth, width = pixels.shape
+    for row in range(depth):
+        for block in range(len(blocks)):
+            total, count = 0.0, 0
+            for column in range(block * block_px, min((block + 1) * block_px, width)):
+                if starts[column] <= row < stops[column]:
+                    total += pixels[row, column]
+                    count += 1
+            blocks[block, row] = total / count if count else np.nan
+
+
+def _fitness(blocks: np.ndarray, air: float, margin: float) -> np.ndarray:
+    """How much more like tissue the rows below each one are than those above, from -2 to 2.
+
+    Tissue starts `margin` above `air`. Twice that counts no more, however bright a line is.
     """
-
-    def bright_objects(pixels: np.ndarray, valid: np.ndarray) -> np.ndarray:
-        smooth = ndimage.uniform_filter1d(pixels, smooth_px, axis=1)
-        bright = valid & (smooth > threshold_otsu(smooth[valid]))
-        if opening_px > 1:
-            bright = ndimage.grey_opening(bright, (opening_px, opening_px))
-        objects, _ = ndimage.label(bright, _EIGHT_CONNECTED)
-        large = np.bincount(objects[bright], minlength=1) >= max(min_object_px, 1)
-        return large.take(objects)
-
-    padding = white_padding(bscan)
-    if padding.any() and not padding.all():
-        mask = bright_objects(np.where(padding, bscan.min(), bscan), ~padding)
-        if mask.any():  # otherwise what looked like padding is saturated tissue
-            return mask
-    return bright_objects(bscan, np.ones_like(padding))
+    likeness = ((blocks - np.float32(air + margin)) / np.float32(margin)).clip(-1, 1)
+    _contrast(likeness, fitness := np.zeros_like(likeness))
+    return fitness
 
 
-def white_padding(bscan: np.ndarray) -> np.ndarray:
-    """White regions on the top or bottom edge, as left by shifting or rotating a scan.
+@njit(cache=True, nogil=True)
+def _contrast(likeness: np.ndarray, fitness: np.ndarray) -> None:
+    count, depth = likeness.shape
+    scale = 2 / (1 + _ABOVE_WEIGHT + 2 * _EDGE_WEIGHT)
+    for block in range(count):
+        far = near = _UNKNOWN_ABOVE
+        for row in range(depth):
+            fitness[block, row] -= scale * (_ABOVE_WEIGHT * far + _EDGE_WEIGHT * near)
+            value = _UNKNOWN_ABOVE if isnan(likeness[block, row]) else likeness[block, row]
+            far += (value - far) * (1 / _ABOVE_PX)
+            near += (value - near) * (1 / _EDGE_PX)
+        far = near = -1.0
+        for row in range(depth - 1, -1, -1):
+            value = -1.0 if isnan(likeness[block, row]) else likeness[block, row]
+            far += (value - far) * (1 / _BELOW_PX)
+            near += (value - near) * (1 / _EDGE_PX)
+            fitness[block, row] += scale * (far + _EDGE_WEIGHT * near)
 
-    Such padding always holds a corner. A saturated tissue layer reaches only the sides.
-    """
-    low, high = float(bscan.min()), float(bscan.max())
-    if bscan.dtype.kind == "u":
-        low, high = 0, max(255, 2 ** int(high).bit_length() - 1)
-    white = bscan >= low + _WHITE_SHARE * (high - low)
-    if not white[[0, -1]].any():
-        return np.zeros_like(white)
-    regions, count = ndimage.label(white)
-    on_edge = np.zeros(count + 1, bool)
-    on_edge[regions[[0, -1]]] = True
-    on_edge[0] = False
-    return ndimage.maximum_filter(on_edge.take(regions), 2 * _PADDING_FRINGE_PX + 1)
+
+def _best_path(fitness: np.ndarray) -> np.ndarray:
+    """The row in each block that gives the most fitness in all, less the cost of its steps."""
+    totals, origins = np.zeros(fitness.shape[1]), np.empty(fitness.shape, np.int32)
+    _accumulate(fitness, totals, origins)
+    path = [totals.argmax()]
+    for origin in origins[:0:-1]:
+        path.append(origin[path[-1]])
+    return np.array(path[::-1])
+
+
+@njit(cache=True, nogil=True)
+def _accumulate(fitness: np.ndarray, totals: np.ndarray, origins: np.ndarray) -> None:
+    """The best total that ends in each row, and for each block the rows that those come from."""
+    count, depth = fitness.shape
+    for block in range(count):
+        best, origin = -np.inf, 0
+        for row in range(depth):
+            best -= _STEP_COST
+            if totals[row] >= best:
+                best, origin = totals[row], row
+            totals[row], origins[block, row] = best, origin
+        for row in range(depth - 1, -1, -1):
+            if totals[row] >= best:
+                best, origin = totals[row], origins[block, row]
+            totals[row], origins[block, row] = best + fitness[block, row], origin
+            best -= _STEP_COST

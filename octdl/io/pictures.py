@@ -1,43 +1,82 @@
 """PNG, JPEG, BMP and TIFF."""
 
+import re
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image, ImageSequence
 
-from octdl.io.volume import Volume
+from octdl.imaging.polar import intensity_of_colours
+from octdl.io.settings import ReaderSettings
+from octdl.io.volume import Volume, check_size
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
-_MICRONS_PER_UNIT = {"um": 1.0, "µm": 1.0, "\\u00B5m": 1.0, "micron": 1.0, "mm": 1000.0}
+_MICRONS_PER_UNIT = {"mm": 1000.0, "nm": 0.001} | dict.fromkeys(
+    ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0
+)
 
 
-def read_picture(file: Path) -> Volume:
+def read_picture(file: Path, settings: ReaderSettings) -> Volume:
     # Naming the formats keeps Pillow from handing a mislabelled file to an outside program.
     with Image.open(file, formats=("PNG", "JPEG", "BMP")) as image:
-        if image.format == "PNG" and not getattr(image, "is_animated", False):
+        count = getattr(image, "n_frames", 1) if image.format == "PNG" else 1
+        check_size((count, image.height, image.width), 2 * len(image.getbands()))
+        if image.format == "PNG" and count == 1:
             frames = imagecodecs.png_decode(file.read_bytes())[None]  # Pillow cuts colour to 8 bits
         else:
             mode = image.mode if image.mode in ("L", "I;16") else "RGB"
-            frames = np.stack([np.asarray(x.convert(mode)) for x in ImageSequence.Iterator(image)])
-    return Volume(_grey(frames) if frames.ndim == 4 else frames)
+            pictures = islice(ImageSequence.Iterator(image), count)  # a JPEG's second is a preview
+            frames = np.stack([np.asarray(picture.convert(mode)) for picture in pictures])
+    return Volume(grey(frames, settings.colormap) if frames.ndim == 4 else frames)
 
 
-def read_tiff(file: Path) -> Volume:
-    with tifffile.TiffFile(file) as tiff:
+def read_tiff(file: Path, settings: ReaderSettings) -> Volume:
+    with tifffile.TiffFile(file, _multifile=False) as tiff:
         # A stack written one frame at a time has one series per frame.
-        parts = [_frames_of(series) for series in tiff.series if not series.keyframe.is_reduced]
-        if len({(part.shape[1:], part.dtype) for part in parts}) != 1:
+        stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
+        if len({(series.keyframe.shape, series.dtype) for series in stacks}) != 1:
             raise ValueError("its pages must all have one size and pixel type")
-        pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        imagej = tiff.imagej_metadata or {}
-        if _lacks_pages(tiff) or len(pixels) < imagej.get("images", 1):
+        page = stacks[0].keyframe
+        count = sum(series.size // max(page.size, 1) for series in stacks)
+        check_size(
+            (count, page.imagelength, page.imagewidth),
+            page.samplesperpixel * stacks[0].dtype.itemsize,
+        )
+        if _lacks_pages(tiff) or count < (tiff.imagej_metadata or {}).get("images", 1):
             raise ValueError("it is cut short")
-        if microns := _MICRONS_PER_UNIT.get(imagej.get("unit", "")):
-            columns_per_unit, rows_per_unit = tiff.pages.first.resolution
-            return Volume(pixels, microns / rows_per_unit, microns / columns_per_unit)
-        return Volume(pixels)
+        parts = [_frames_of(series, settings.colormap) for series in stacks]
+        return Volume(parts[0] if len(parts) == 1 else np.concatenate(parts), *_pixel_um(tiff))
+
+
+def grey(pixels: np.ndarray, colormap: str | None) -> np.ndarray:
+    """Collapse the last axis: grey, grey and alpha, RGB or RGBA."""
+    if pixels.shape[-1] > 4:
+        raise ValueError(f"it has {pixels.shape[-1]} channels; save it as a stack of grey frames")
+    if pixels.shape[-1] < 3 or (pixels[..., 1:3] == pixels[..., :1]).all():
+        return pixels[..., 0]
+    result = np.empty(pixels.shape[:-1], pixels.dtype)
+    for frame in np.ndindex(pixels.shape[:-3]):
+        colours = pixels[frame][..., :3]
+        values = intensity_of_colours(colours, colormap) if colormap else colours @ _LUMA
+        result[frame] = values if pixels.dtype.kind == "f" else values.round()
+    return result
+
+
+def _pixel_um(tiff: tifffile.TiffFile) -> tuple[Any, Any]:
+    """Of rows and columns, from ImageJ's or OME's metadata."""
+    if microns := _MICRONS_PER_UNIT.get((tiff.imagej_metadata or {}).get("unit", "")):
+        columns_per_unit, rows_per_unit = tiff.pages.first.resolution
+        return microns / rows_per_unit, microns / columns_per_unit
+    tags = dict(re.findall(r'PhysicalSize(\w+)="([^"]*)"', tiff.ome_metadata or ""))
+    y, x = (
+        float(tags.get(axis, 0)) * _MICRONS_PER_UNIT.get(tags.get(f"{axis}Unit", "µm"), 0)
+        for axis in "YX"
+    )
+    return y or None, x or None
 
 
 def _lacks_pages(tiff: tifffile.TiffFile) -> bool:
@@ -46,7 +85,7 @@ def _lacks_pages(tiff: tifffile.TiffFile) -> bool:
     return any(tiff.filehandle.read(tiff.tiff.offsetsize))
 
 
-def _frames_of(series: tifffile.TiffPageSeries) -> np.ndarray:
+def _frames_of(series: tifffile.TiffPageSeries, colormap: str | None) -> np.ndarray:
     page, pixels, axes = series.keyframe, series.asarray(), series.axes
     if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
         pixels = 2**page.bitspersample - 1 - pixels
@@ -54,7 +93,7 @@ def _frames_of(series: tifffile.TiffPageSeries) -> np.ndarray:
         pixels = _shown_greys(page.colormap, pixels)
     # Unasked, tifffile saves a stack of three or four frames as colour planes.
     if "S" in axes and (axes, series.kind) != ("SYX", "shaped"):
-        pixels = _grey(np.moveaxis(pixels, axes.index("S"), -1))
+        pixels = grey(np.moveaxis(pixels, axes.index("S"), -1), colormap)
     if sum(length > 1 for length in pixels.shape[:-2]) > 1:
         raise ValueError(f"it has the axes {axes}; save one stack of B-scans per file")
     return pixels.reshape(-1, *pixels.shape[-2:])
@@ -65,13 +104,3 @@ def _shown_greys(colormap: np.ndarray, indices: np.ndarray) -> np.ndarray:
     if (colormap != colormap[0]).any():
         return indices
     return (colormap[0] >> (8 if colormap.max() > 255 else 0)).astype(np.uint8)[indices]
-
-
-def _grey(pixels: np.ndarray) -> np.ndarray:
-    """Collapse the last axis: grey and alpha, RGB or RGBA."""
-    if pixels.shape[-1] > 4:
-        raise ValueError(f"it has {pixels.shape[-1]} channels; save it as a stack of grey frames")
-    if pixels.shape[-1] < 3 or (pixels[..., 1:3] == pixels[..., :1]).all():
-        return pixels[..., 0]
-    luma = pixels[..., :3] @ _LUMA
-    return (luma if pixels.dtype.kind == "f" else luma.round()).astype(pixels.dtype)

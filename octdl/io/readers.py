@@ -1,44 +1,70 @@
-"""Reading an image, a stack or a folder of frames."""
+"""Reading a scan file or a folder of frames, whatever its format."""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from octdl.errors import InputError, first_line
-from octdl.io.fringes import read_fringes
+from octdl.imaging.polar import unwrap
+from octdl.io import arrays
+from octdl.io.dicom import read_dicom
 from octdl.io.pictures import read_picture, read_tiff
-from octdl.io.volume import Volume
+from octdl.io.settings import LEAST_UM, MOST_UM, ReaderSettings
+from octdl.io.thorlabs import read_thorlabs
+from octdl.io.volume import Volume, check_size
+from octdl.settings import checked
 
-READERS: dict[str, Callable[[Path], Volume]] = {
-    ".png": read_picture,
-    ".jpg": read_picture,
-    ".jpeg": read_picture,
-    ".bmp": read_picture,
-    ".tif": read_tiff,
-    ".tiff": read_tiff,
-    ".npz": read_fringes,
+READERS: dict[str, Callable[[Path, ReaderSettings], Volume]] = {
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), read_picture),
+    **dict.fromkeys((".tif", ".tiff"), read_tiff),
+    ".npy": arrays.read_npy,
+    ".npz": arrays.read_npz,
+    ".mat": arrays.read_matlab,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), arrays.read_hdf5),
+    **dict.fromkeys((".raw", ".bin", ".dat", ".img"), arrays.read_binary),
+    **dict.fromkeys((".dcm", ".dicom"), read_dicom),
+    ".oct": read_thorlabs,
 }
 
 
-def read(path: str | PathLike[str]) -> Volume:
-    """Read a scan file, or a folder of frames in the order of their numbers."""
-    files = files_of(Path(path))
-    first, *others = (_read_file(file) for file in files)
-    if not others:
-        return first
-    for file, other in zip(files[1:], others, strict=True):
+def read(path: str | PathLike[str], **settings: Any) -> Volume:
+    """Read a scan file, or a folder of frames in the order of their numbers.
+
+    The keywords are those of `data.reader`, such as `axes`, `variable` or `circular`.
+    """
+    return read_scan(Path(path), checked(ReaderSettings, settings, ""))
+
+
+def read_scan(path: Path, settings: ReaderSettings) -> Volume:
+    files = files_of(path)
+    parts = [first := _read_file(files[0], settings)]
+    frames = len(first.pixels)
+    for done, file in enumerate(files[1:], start=1):
+        try:  # as if each further file held one frame
+            check_size((frames + len(files) - done, *first.pixels.shape[1:]), first.pixels.itemsize)
+        except ValueError as error:
+            raise InputError(f"{path} cannot be read: {error}.") from error
+        parts.append(other := _read_file(file, settings))
+        frames += len(other.pixels)
         if _frame_format(other) != _frame_format(first):
             raise InputError(
                 f"{file} is {_frame_format(other)}, but {files[0].name} is {_frame_format(first)}. "
                 "Frames in one folder must match; give each file its own row instead."
             )
-    pixels = np.concatenate([part.pixels for part in (first, *others)])
-    ascans = [part.ascans for part in (first, *others) if part.ascans is not None]
-    return replace(first, pixels=pixels, ascans=np.concatenate(ascans) if ascans else None)
+    if len(parts) == 1:
+        return first
+    ascans = [part.ascans for part in parts if part.ascans is not None]
+    return replace(
+        first,
+        pixels=np.concatenate([part.pixels for part in parts]),
+        ascans=np.concatenate(ascans) if ascans else None,
+        has_burnt_in_text=any(part.has_burnt_in_text for part in parts),
+    )
 
 
 def files_of(path: Path) -> list[Path]:
@@ -48,10 +74,20 @@ def files_of(path: Path) -> list[Path]:
     files = [path]
     if path.is_dir():
         files = [file for file in path.iterdir() if not file.name.startswith(".")]
-    files = [file for file in files if file.suffix.lower() in READERS]
+    files = [file for file in files if format_of(file)]
     if not files:
         raise InputError(f"{path} is no scan that octdl reads. Formats: {', '.join(READERS)}.")
     return sorted(files, key=_numeric_order)
+
+
+def format_of(file: Path) -> str | None:
+    """The file's key in `READERS`. DICOM files are often named by a number alone."""
+    if (suffix := file.suffix.lower()) in READERS:
+        return suffix
+    if re.fullmatch(r"(\.\d+)?", suffix) and file.name != "DICOMDIR" and file.is_file():
+        with file.open("rb") as handle:
+            return ".dcm" if handle.read(132).endswith(b"DICM") else None
+    return None
 
 
 def _numeric_order(file: Path) -> list[int | str]:
@@ -64,8 +100,25 @@ def _frame_format(volume: Volume) -> str:
     return f"{depth}×{width} {volume.pixels.dtype if volume.ascans is None else 'fringes'}"
 
 
-def _read_file(file: Path) -> Volume:
+def _read_file(file: Path, settings: ReaderSettings) -> Volume:
     try:
-        return READERS[file.suffix.lower()](file)
+        return _adjusted(READERS[format_of(file) or ""](file, settings), settings)
     except Exception as error:  # decoders raise many types for a damaged file
         raise InputError(f"{file} cannot be read: {first_line(error)}.") from error
+
+
+def _adjusted(volume: Volume, settings: ReaderSettings) -> Volume:
+    """Apply the settings that hold for every format."""
+    pixels, ascans = volume.pixels, volume.ascans
+    sizes = {name: getattr(volume, name) for name in MOST_UM}
+    # A size that no scanner has is a program's default, such as one pixel per millimetre.
+    if not all(LEAST_UM <= size <= MOST_UM[name] for name, size in sizes.items() if size):
+        sizes = dict.fromkeys(sizes)
+    pixels = pixels.astype(np.uint8 if pixels.dtype == bool else pixels.dtype.name, copy=False)
+    if settings.circular:
+        pixels = unwrap(pixels, settings.centre_px, settings.radius_px)
+        ascans, sizes["lateral_um"] = None, None
+    if settings.upside_down:
+        pixels, ascans = pixels[:, ::-1], None if ascans is None else ascans[:, ::-1]
+    sizes = {name: getattr(settings, name) or size for name, size in sizes.items()}
+    return replace(volume, pixels=pixels, ascans=ascans, **sizes)

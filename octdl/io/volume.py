@@ -1,8 +1,14 @@
-"""What every reader returns."""
+"""What every reader returns, and how large it may be."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
+
+MOST_FRAME_PIXELS = 2**26
+MOST_FRAMES = 200_000
+MOST_GIB = 8
 
 
 @dataclass(frozen=True)
@@ -14,3 +20,24 @@ class Volume:
     lateral_um: float | None = None
     ascans: np.ndarray | None = None
     """For raw fringes, the complex A-scans whose decibels are `pixels`."""
+    refractive_index: float | None = None
+    """As a Thorlabs file states it. `axial_um` is not divided by it."""
+    has_burnt_in_text: bool = False
+    """The file says that its pixels may name the patient, so no page shows them."""
+
+
+def check_size(shape: Sequence[int], pixel_bytes: int) -> None:
+    """Refuse `[..., depth, width]` from its header, before anything is unpacked."""
+    sides = "×".join(f"{side:,}" for side in shape)
+    if min(shape) < 1:
+        raise ValueError(f"it holds no pixels: its shape is {sides}")
+    if prod(shape[-2:]) > MOST_FRAME_PIXELS:
+        raise ValueError(f"it is {sides}, and the limit is {MOST_FRAME_PIXELS:,} pixels a frame")
+    if prod(shape[:-2]) > MOST_FRAMES:
+        raise ValueError(f"it is {sides}, and the limit is {MOST_FRAMES:,} frames")
+    check_bytes(prod(shape) * pixel_bytes)
+
+
+def check_bytes(count: int) -> None:
+    if count > MOST_GIB * 2**30:
+        raise ValueError(f"it unpacks to {count / 2**30:,.1f} GiB, and the limit is {MOST_GIB} GiB")

@@ -105,7 +105,7 @@ class NeuralMethod(Method[NeuralSettingsT]):
         return Scores(by_scan(augmented, by_box[:cut]), by_scan(plain, by_box[cut:]))
 
     def outlines(self, scan: Bscan) -> Outlines:
-        layout, (black, _) = self.settings.roi, self._preprocessing.intensity.range_of(scan.dtype)
+        layout, (black, _) = self.settings.roi, self._preprocessing.intensity.range_of(scan.scale)
         rois = [layout.outline(scan, roi) for roi in layout.fixed(scan, black)]
         return Outlines(along(scan.surface()), rois)
 
@@ -115,7 +115,7 @@ class NeuralMethod(Method[NeuralSettingsT]):
     def save(self, folder: Path) -> None:
         state = {name: x.cpu().contiguous() for name, x in self.network.state_dict().items()}
         save_file(state, folder / "model.safetensors")
-        ranges = self._preprocessing.intensity.ranges
+        ranges = self._preprocessing.intensity.to_json()
         write_json(folder / "model.json", {"class_count": self._class_count, "intensity": ranges})
 
     def load(self, folder: Path) -> None:

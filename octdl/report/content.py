@@ -63,11 +63,11 @@ class Run:
 
     @property
     def summary(self) -> str:
-        return self.records[-1].get("summary", "")
+        return self.records[-1]["summary"]
 
     @property
     def citation(self) -> str:
-        return self.records[-1].get("citation", "")
+        return self.records[-1]["citation"]
 
     @property
     def seeds(self) -> list[int]:
@@ -81,6 +81,8 @@ class Results:
     scans: pd.DataFrame
     left_out_counts: dict[str, int]
     left_out: pd.DataFrame
+    has_patients: bool
+    findings: pd.DataFrame | None
     runs: list[Run]
     tables: dict[str, pd.DataFrame]
     """By the name of their CSV file."""

@@ -60,17 +60,17 @@ class Table:
 
         def stacked(cell: Cell) -> str:
             text, aside = cell.text.translate(_LATEX), cell.aside.translate(_LATEX)
-            return rf"\shortstack{{\strut {text}\\({aside})}}" if aside else text
+            return _stacked("t", text, f"({aside})") if aside else text
 
-        header = [rf"\shortstack{{{_broken(title)}}}" for title in self.header]
+        header = [_stacked("b", *title.translate(_LATEX).split(" ", 1)) for title in self.header]
         lines = [
-            " & ".join(row) + r" \\" for row in (header, *(map(stacked, r) for r in self.rows))
+            " & ".join(row) + r" \\[2pt]" for row in (header, *(map(stacked, r) for r in self.rows))
         ]
         columns = "p{8em}" * self.names + "c" * (len(header) - self.names)
         return "\n".join(
             [
                 r"\begin{table}\centering\scriptsize\setlength{\tabcolsep}{3pt}",
-                rf"\caption{{{caption.translate(_LATEX)}}}",
+                rf"\caption{{{caption.translate(_LATEX)}}}\medskip",
                 rf"\begin{{tabular}}{{{columns}}}\hline",
                 lines[0] + r" \hline",
                 *(line.replace(r"\_", r"\_\allowbreak{}") for line in lines[1:]),
@@ -106,5 +106,5 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _broken(title: str) -> str:
-    return title.translate(_LATEX).replace(" ", r"\\", 1)
+def _stacked(position: str, *lines: str) -> str:
+    return rf"\begin{{tabular}}[{position}]{{@{{}}c@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from octdl.files import safe_name, write_text
 from octdl.report import figures
+from octdl.report.audit import FindingGroup, class_table, finding_groups
 from octdl.report.canvas import house_style, saved
 from octdl.report.codes import Codes
 from octdl.report.content import Results, Run
@@ -48,7 +49,8 @@ def write_page(results: Results, codes: Codes, folder: Path, figure_folder: Path
         sections=sections,
         main=main,
         illustrated=illustrated,
-        class_table=_class_table(results.scans),
+        class_table=class_table(results.scans),
+        findings=_findings(results, codes),
         reasons=_reasons(results.left_out, codes),
         described=list({run.name: run for x in sections for run in x.runs}.values()),
         versions=_versions(results.runs),
@@ -133,17 +135,14 @@ def _caption(section: Section) -> str:
         caption += f" The positive class is {results.positive}."
     if section.scheme == "leave_one_out":
         caption += " AUC is pooled over folds and therefore biased."
-    return caption + " Some patients were both trained on and tested." * section.leaky
+    return caption + " Patients may have been both trained on and tested." * section.leaky
 
 
-def _class_table(scans: pd.DataFrame) -> Table:
-    def counts(rows: pd.DataFrame) -> dict[str, str]:
-        groups = {"Patients": [], "Areas": ["area"], "Volumes": ["volume"]}
-        sizes = {title: rows.groupby(["patient", *key]).ngroups for title, key in groups.items()}
-        return {title: f"{n:,}" for title, n in (sizes | {"B-scans": len(rows)}).items()}
+def _findings(results: Results, codes: Codes) -> list[FindingGroup] | None:
+    def name(patient: str, path: str) -> str:
+        return codes.of_scan(patient, path) if patient else "[a file]"
 
-    parts = [*scans.groupby("label"), ("All classes", scans)]
-    return Table.of({"Class": str(name)} | counts(rows) for name, rows in parts)
+    return None if results.findings is None else finding_groups(results.findings, name)
 
 
 def _reasons(left_out: pd.DataFrame, codes: Codes) -> list[str]:

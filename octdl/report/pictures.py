@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from octdl.imaging.outlines import Line, Outlines
+from octdl.imaging.resampling import resized
 
-_SIZE_PX = 360, 270  # columns, rows
+_SHAPE = 270, 360
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,7 @@ class Picture:
 
     @classmethod
     def of(cls, bscan: np.ndarray, outlines: Outlines, *caption: str) -> "Picture":
-        whole = Image.fromarray(np.asarray(bscan, np.float32))
-        small = np.asarray(whole.resize(_SIZE_PX, Image.Resampling.BOX))
+        small = resized(bscan, _SHAPE)
         low, high = np.percentile(small, [0.5, 99.9])
         grey = np.interp(small, [low, max(high, np.nextafter(low, np.inf))], [0, 255])
         file = io.BytesIO()

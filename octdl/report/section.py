@@ -82,7 +82,9 @@ class Section:
     @property
     def splitting(self) -> str:
         run, by = self._runs[0], self.protocol.partition("_")[0]
-        return _SCHEMES[self.scheme].format(folds=run.folds // len(run.seeds), by=UNITS[by])
+        text = _SCHEMES[self.scheme].format(folds=run.folds // len(run.seeds), by=UNITS[by])
+        tested = self.results.scans["scanner"][run.levels["bscan"].test.outcomes.unit]
+        return text + f", tested on {tested.iloc[0]}" * ("_on_" in self.protocol)
 
     @property
     def drawn(self) -> list[Run]:

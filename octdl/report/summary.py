@@ -9,7 +9,11 @@ import rich.table
 from rich import box
 from rich.console import Console
 
-from octdl.report.formatting import Cell, Table, estimate
+from octdl.data.intake import Loaded
+from octdl.data.table import LabelTable
+from octdl.errors import listing
+from octdl.report.audit import TITLES
+from octdl.report.formatting import Cell, Table, counted, estimate, number
 from octdl.report.section import by_metric, inflation_table, shown_metrics
 
 _SHORT = {"Balanced accuracy": "Bal. acc.", "Sensitivity": "Sens.", "Specificity": "Spec."}
@@ -39,6 +43,24 @@ def print_summary(tables: Mapping[str, pd.DataFrame], classes: list[str], positi
         for protocol, rows in inflation.groupby("protocol", sort=False):
             title = f"What {protocol} adds to the figures of a split by patient"
             _print(console, title, inflation_table(rows, classes, positive))
+
+
+def data_summary(table: LabelTable, loaded: Loaded, findings: pd.DataFrame) -> str:
+    scans = loaded.scans
+    counts = ", ".join(f"{name} {n:,}" for name, n in scans.groupby("label").size().items())
+    whose = counted(scans["patient"].nunique(), "patient" if table.has_patients else "volume")
+    lines = [f"{len(scans):,} B-scans of {whose}: {counts}."]
+    if table.unused_columns:
+        lines.append(f"Columns not used: {', '.join(table.unused_columns)}.")
+    lines += [f"Left out, {reason}: {count}." for reason, count in table.left_out_counts.items()]
+    if table.unmatched:
+        lines.append("Unmatched:" + listing([f"{k} {why}".strip() for k, why in table.unmatched]))
+    if loaded.is_resampled:
+        axial, lateral = (number(size, "g") if size else "their own" for size in loaded.pixel_um)
+        lines.append(f"Resampled to a pixel size in µm of {axial} by {lateral}.")
+    kinds = findings.groupby("kind", sort=False).size()
+    found = ", ".join(f"{TITLES[str(kind)].lower()} {count:,}" for kind, count in kinds.items())
+    return "\n".join([*lines, f"Findings: {found or 'none'}."])
 
 
 def _metric_rows(rows: pd.DataFrame, shown: Mapping[str, tuple[str, str]]) -> Iterator[dict]:

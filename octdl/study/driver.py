@@ -6,13 +6,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from octdl.data.scans import LabelledScans, expand_to_bscans
-from octdl.data.splits import check_splits, groups_of, make_splits
+from octdl.data.audit.findings import audit
+from octdl.data.cells import Source
+from octdl.data.intake import Intake, Loaded
+from octdl.data.scans import LabelledScans
+from octdl.data.splits import Links, check_splits, groups_of, make_splits
 from octdl.data.store import Store
-from octdl.data.table import COLUMNS, LabelTable, positive_class, read_label_table
+from octdl.data.table import LabelTable, positive_class
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import units_by_level
 from octdl.progress import progress, say
+from octdl.report.summary import data_summary
 from octdl.study.fitting import Fitter
 from octdl.study.folder import Fit, StudyFolder
 from octdl.study.job import Job, make_job
@@ -24,38 +28,44 @@ def train(
     out: str | PathLike[str],
     overrides: Sequence[str] = (),
     *,
+    pattern: str | None = None,
+    labels: str | PathLike[str] | None = None,
     leak_check: bool = False,
 ) -> Study:
     """Run the fits that the study `out` lacks, and return its results.
 
-    `data` is a label table or a folder with `labels.csv`. `overrides` are settings as on the
-    command line, such as `"method=resnet"`. A mistake in either raises `InputError`.
+    `data` is a label table, a folder with `labels.csv`, or a folder that `pattern` describes,
+    perhaps with a sheet of `labels`. `overrides` are settings as on the command line, such as
+    `"method=resnet"`. A mistake in any raises `InputError`.
     `leak_check` repeats the method with a split by B-scan, to show what that would add.
     """
-    job = make_job([overrides] if isinstance(overrides, str) else overrides)
+    job = make_job(overrides)
     for each in (job, job.split_by_bscan()) if leak_check else (job,):
-        _run_job(each, Path(data), StudyFolder(Path(out)))
+        _run_job(each, Source.of(data, pattern, labels), StudyFolder(Path(out)))
     return Study(out).report()
 
 
-def _run_job(job: Job, data: Path, study: StudyFolder) -> None:
-    settings = job.settings
-    table = read_label_table(data, columns=settings.data.columns, classes=settings.data.classes)
-    if settings.split.by != "bscan":  # refuse a hopeless split before any scan is read
-        _wanted_folds(make_splits(table.rows, settings.split, settings.seed), settings.fold)
-    study.check_name(job.name, job.identity)
+def _run_job(job: Job, source: Source, study: StudyFolder) -> None:
+    settings, split = job.settings, job.settings.split
+    table = settings.label_table(source)
+    if len(table.classes) < 2:
+        raise InputError(f"{source.file} has only the class {table.classes[0]}; two are needed.")
+    if split.by != "bscan":  # refuse a hopeless split before any scan is read
+        _wanted_folds(make_splits(table.rows, split, settings.seed), settings.fold)
+    scheme = split.scheme_for(table.rows)
+    protocol = job.protocol(scheme)
+    study.check_name(job.name, protocol, job.identity)
     job.method.prepare()
 
-    scans, labelled = _store_scans(job, table, study)
+    loaded, links = _store_scans(job, table, study)
+    scans = loaded.scans
     in_use = scans[scans["position"] % settings.data.frame_step == 0]
-    scheme = settings.split.scheme_for(scans)
-    protocol = job.protocol(scheme)
     with study.lock():
         study.keep_splits(
-            protocol, settings.seed, lambda: make_splits(in_use, settings.split, settings.seed)
+            protocol, settings.seed, lambda: make_splits(in_use, split, settings.seed, links)
         )
     splits = study.splits(protocol, settings.seed)
-    check_splits(splits, in_use, settings.split)
+    check_splits(splits, in_use, split, links)
 
     description = study.description()
     fits = [
@@ -73,10 +83,13 @@ def _run_job(job: Job, data: Path, study: StudyFolder) -> None:
     missing = [fit for fit in fits if not study.is_finished(fit)]
     say(f"{job.name}, {protocol}, seed {settings.seed}: {len(missing)} of {len(fits)} fits to run.")
     positive = table.classes.index(description["positive"])
+    labels = pd.Index(table.classes).get_indexer(scans["label"])
+    labelled = LabelledScans(loaded.bscans, labels, units_by_level(scans))
     fitter = Fitter(study, job.method, labelled, table.classes, positive, settings.data.workers)
-    _run_fits(fitter, missing, splits, groups_of(in_use, settings.split.by).reindex(scans.index))
+    groups = groups_of(in_use, split.by).reindex(scans.index)
+    _run_fits(fitter, missing, splits, groups, split.may_judge(scans))
     features = job.name + job.frames_suffix
-    if not job.method.uses_trainer and (missing or not study.medians_file(features).exists()):
+    if not job.method.uses_trainer and (missing or not study.medians_file(fits[0]).exists()):
         fitter.save_features(fits[0], in_use, features)
 
 
@@ -87,39 +100,29 @@ def _wanted_folds(splits: pd.DataFrame, fold: int | None) -> list[int]:
     return list(range(count)) if fold is None else [fold]
 
 
-def _store_scans(
-    job: Job, table: LabelTable, study: StudyFolder
-) -> tuple[pd.DataFrame, LabelledScans]:
-    """Check that the data belong in the study, and only then read them into it."""
+def _store_scans(job: Job, table: LabelTable, study: StudyFolder) -> tuple[Loaded, Links]:
+    """Check that the data belong in the study, and only then read them into it and audit them."""
     settings = job.settings.data
     wanted = settings.positive and positive_class(table.classes, settings.positive)
-    store = Store(study.cache, settings.surface)
-    digests = store.digests(list(table.rows["file"].unique()))
-    rows = table.rows.assign(digest=table.rows["file"].map(digests))
-    sources = rows[[*COLUMNS, "digest"]]
-    study.check_data(sources, wanted)
+    intake = Intake(table.rows, Store(study.cache, settings.surface), settings)
+    study.check_data(intake.sources, wanted)
 
-    scans, bscans = expand_to_bscans(rows, store.add(digests))
+    loaded = intake.load()
     with study.lock():
-        study.check_data(sources, wanted)  # another command may have finished a fit meanwhile
+        study.check_data(intake.sources, wanted)  # another command may have finished a fit
         earlier = study.description()["positive"] if study.finished_fits() else None
         positive = positive_class(table.classes, wanted or earlier)
-        study.adopt_data(table, sources, scans, positive)
-
-    counts = ", ".join(f"{name} {n:,}" for name, n in scans.groupby("label").size().items())
-    say(f"{len(scans):,} B-scans of {scans['patient'].nunique():,} patients: {counts}.")
-    say(f"The disease class is {positive}.")
-    if table.unused_columns:
-        say(f"Columns not used: {', '.join(table.unused_columns)}.")
-    for reason, count in table.left_out_counts.items():
-        say(f"Rows left out, {reason}: {count}.")
-    if empty := scans["path"][[not bscan.has_tissue for bscan in bscans]].tolist():
-        say(f"B-scans in which no tissue was found: {len(empty)}, the first in {empty[0]}.")
-    labels = pd.Index(table.classes).get_indexer(scans["label"])
-    return scans, LabelledScans(bscans, labels, units_by_level(scans))
+        study.adopt_data(table, intake.sources, loaded, positive)
+        study.save_findings(findings := audit(loaded, table.unmatched))
+    say(f"{data_summary(table, loaded, findings)}\nThe disease class is {positive}.")
+    copies = findings.query("kind == 'duplicate' and patient != other_patient")
+    links = list(zip(copies["patient"], copies["other_patient"], strict=True))
+    return loaded, links if settings.link_copies else []
 
 
-def _run_fits(fitter: Fitter, fits: list[Fit], splits: pd.DataFrame, groups: pd.Series) -> None:
+def _run_fits(
+    fitter: Fitter, fits: list[Fit], splits: pd.DataFrame, groups: pd.Series, may_judge: pd.Series
+) -> None:
     with progress() as report:
         for finished, fit in enumerate(fits):
 
@@ -127,4 +130,5 @@ def _run_fits(fitter: Fitter, fits: list[Fit], splits: pd.DataFrame, groups: pd.
                 report((before + done) / len(fits), f"Fold {fit.fold}, {doing}")
 
             role_of = splits[splits["fold"] == fit.fold].set_index("group")["role"]
-            fitter.run(fit, groups.map(role_of).to_numpy(), report_fit)
+            roles = groups.map(role_of)
+            fitter.run(fit, roles.where(may_judge | (roles == "train")).to_numpy(), report_fit)

@@ -89,7 +89,7 @@ class Fitter:
             write_csv(self.study.features_file(name), pd.concat([described, features], axis=1))
             sites = described[[not bscan.is_blank for bscan in bscans]]
             medians = features.groupby([sites["patient"], sites["label"]]).median()
-            write_csv(self.study.medians_file(name), medians.copy().reset_index())
+            write_csv(self.study.medians_file(fit), medians.copy().reset_index())
 
     def _train_and_score(
         self, fit: Fit, roles: np.ndarray, logger: TensorBoardLogger, report: Report
@@ -145,9 +145,7 @@ class Fitter:
         mistakes = []
         for row in ranked.drop_duplicates("patient")[:_KEPT_MISTAKES].to_dict("records"):
             scan = self.data.scans[row["unit"]]
-            source = scan.volume.digest, scan.frame, scan.columns.start, scan.columns.stop
-            outlines = self.method.outlines(scan)
-            mistakes.append(
-                Mistake(row["unit"], row["p_predicted"], row["score"], source, outlines)
-            )
+            if not scan.volume.has_burnt_in_text:
+                decision = row["unit"], row["p_predicted"], row["score"]
+                mistakes.append(Mistake(*decision, scan.source, self.method.outlines(scan)))
         return mistakes

@@ -3,8 +3,10 @@
     study.json                    format version, classes, the digest of the data
     sources.csv, scans.csv        the label table's rows with their files' digests; their B-scans
     columns.csv, left_out.csv     those rows' other cells, for subgroups; the rows that are not used
+    findings.csv                  the audit
     cache/                        the store
-    features/NAME.csv             a handcrafted method's features; in medians/, those by patient
+    features/NAME.csv             a handcrafted method's features
+    fits/PROTOCOL/medians/        those features by patient
     fits/PROTOCOL/seedS/          splits.csv, and NAME/foldK/ for each fit
 
 A fit is finished once its `fit.json` exists, which is written last.
@@ -19,22 +21,30 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
+from octdl.data.intake import Loaded
 from octdl.data.table import LabelTable
 from octdl.errors import InputError, listing
 from octdl.files import digest_of_value, read_csv, read_json, safe_name, write_csv, write_json
 from octdl.report.content import Explanation
+from octdl.study import migrations
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULT_TABLES = (
     *("splits", "predictions", "group_predictions", "metrics", "comparisons", "folds"),
     *("calibration", "operating_points", "selection", "subgroups", "inflation"),
     *("feature_tests", "selected_features", "key"),
 )
-RESULT_FILES = (*(f"{name}.csv" for name in RESULT_TABLES), "report.html", "table.tex")
+RESULT_FILES = (
+    *(f"{name}.csv" for name in RESULT_TABLES),
+    "findings.csv",
+    "report.html",
+    "table.tex",
+)
 TEXT_COLUMNS = (
     *("path", "label", "patient", "area", "volume", "split", "digest", "group", "role"),
     *("method", "protocol", "level", "predicted", "metric", "class", "note", "against"),
     *("chosen", "column", "subgroup", "shown", "feature", "reason", "patient_code", "scan_code"),
+    *("scanner", "kind", "message", "other_path", "other_patient"),
 )
 
 _RECORD, _SCORES, _SPLITS = "fit.json", "scores.csv", "splits.csv"
@@ -70,15 +80,23 @@ class StudyFolder:
         if not self._description.is_file():
             raise InputError(f"{self.path} is not a study: it has no study.json.")
         description = read_json(self._description)
-        if description.get("format_version") != FORMAT_VERSION:
+        if description.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"{self.path} has study format {description.get('format_version')}, and this "
-                f"octdl reads format {FORMAT_VERSION}. Upgrade octdl."
+                f"octdl reads up to {FORMAT_VERSION}. Upgrade octdl."
             )
-        return description
+        return migrations.DESCRIPTION | description
 
     def table(self, name: str) -> pd.DataFrame:
-        return read_csv(self.path / name, TEXT_COLUMNS)
+        return migrations.with_added_columns(name, read_csv(self.path / name, TEXT_COLUMNS))
+
+    def findings(self) -> pd.DataFrame | None:
+        """None if the data have not been audited."""
+        file = self.path / "findings.csv"
+        return read_csv(file, None) if file.exists() else None
+
+    def save_findings(self, findings: pd.DataFrame) -> None:
+        write_csv(self.path / "findings.csv", findings)
 
     def columns(self) -> pd.DataFrame:
         """The label table's other columns and its labels as written, for each of `sources.csv`."""
@@ -105,8 +123,8 @@ class StudyFolder:
     def features_file(self, name: str) -> Path:
         return self.path / "features" / f"{safe_name(name)}.csv"
 
-    def medians_file(self, name: str) -> Path:
-        return self.path / "features" / "medians" / f"{safe_name(name)}.csv"
+    def medians_file(self, fit: Fit) -> Path:
+        return self._fits / fit.protocol / "medians" / f"{safe_name(fit.name)}.csv"
 
     def scores(self, fit: Fit) -> pd.DataFrame:
         return read_csv(self.folder_of(fit) / _SCORES, TEXT_COLUMNS)
@@ -123,7 +141,7 @@ class StudyFolder:
 
     def record(self, fit: Fit) -> dict[str, Any]:
         """The content of `fit.json`."""
-        return read_json(self.folder_of(fit) / _RECORD)
+        return migrations.record(read_json(self.folder_of(fit) / _RECORD))
 
     def is_finished(self, fit: Fit) -> bool:
         return (self.folder_of(fit) / _RECORD).exists()
@@ -132,7 +150,8 @@ class StudyFolder:
         write_json(self.folder_of(fit) / _RECORD, {"fit": asdict(fit), **details})
 
     def finished_fits(self) -> list[Fit]:
-        fits = [Fit(**read_json(file)["fit"]) for file in self._fits.glob(f"*/*/*/*/{_RECORD}")]
+        files = self._fits.glob(f"*/*/*/*/{_RECORD}")
+        fits = [Fit(**migrations.record(read_json(file))["fit"]) for file in files]
         return sorted(fits, key=lambda fit: (fit.protocol, fit.name, fit.seed, fit.fold))
 
     def splits(self, protocol: str, seed: int) -> pd.DataFrame:
@@ -144,15 +163,16 @@ class StudyFolder:
         if not file.exists():
             write_csv(file, make())
 
-    def check_name(self, name: str, settings: Mapping[str, Any]) -> None:
-        """Refuse other settings under the name of finished fits."""
+    def check_name(self, name: str, protocol: str, settings: Mapping[str, Any]) -> None:
+        """Refuse other settings under a name in use. Each protocol may have its surface rule."""
         for fit in self.finished_fits():
-            if fit.name == name and fit.settings != settings:
-                differences = [
-                    f"{key} was {fit.settings.get(key)} and is now {settings.get(key)}"
-                    for key in sorted({*fit.settings, *settings})
-                    if fit.settings.get(key) != settings.get(key)
-                ]
+            differences = [
+                f"{key} was {fit.settings.get(key)} and is now {settings.get(key)}"
+                for key in sorted({*fit.settings, *settings})
+                if fit.settings.get(key) != settings.get(key)
+                and (fit.protocol == protocol or key != "data.surface.rule")
+            ]
+            if fit.name == name and differences:
                 raise InputError(
                     f"{self.path} has results named {name} from other settings. "
                     f"Give these their own with name=NAME:{listing(differences)}"
@@ -186,9 +206,19 @@ class StudyFolder:
             )
 
     def adopt_data(
-        self, table: LabelTable, sources: pd.DataFrame, scans: pd.DataFrame, positive: str
+        self, table: LabelTable, sources: pd.DataFrame, loaded: Loaded, positive: str
     ) -> None:
         """Record the data, which `check_data` has let in. Splits of earlier data are dropped."""
+        resampled_to = loaded.pixel_um if loaded.is_resampled else None
+        if self.finished_fits() and (earlier := self.description()["resampled_to"]) != resampled_to:
+            keep = (
+                "data.resample=false"
+                if earlier is None
+                else "the same data.axial_um and data.lateral_um"
+            )
+            raise InputError(
+                f"{self.path} has results at another pixel size. Use {keep}, or another --out."
+            )
         digest = digest_of_sources(sources)
         if self._description.exists() and self.description()["data_digest"] != digest:
             for name in _RESULT_FOLDERS:
@@ -201,9 +231,12 @@ class StudyFolder:
             "classes": table.classes,
             "positive": positive,
             "left_out": table.left_out_counts,
+            "has_patients": table.has_patients,
+            "pixel_um": loaded.pixel_um,
+            "resampled_to": resampled_to,
         }
         write_json(self._description, description)
-        contents = sources, scans, table.other_columns.add_prefix(_COLUMN), table.left_out
+        contents = sources, loaded.scans, table.other_columns.add_prefix(_COLUMN), table.left_out
         for name, content in zip(_DATA_FILES, contents, strict=True):
             write_csv(self.path / name, content)
 
@@ -212,7 +245,7 @@ class StudyFolder:
 
 
 def digest_of_sources(sources: pd.DataFrame) -> str:
-    return digest_of_value(sources.to_dict("list"))
+    return digest_of_value(migrations.without_unused_additions(sources).to_dict("list"))
 
 
 def _differences(before: pd.DataFrame, now: pd.DataFrame) -> list[str]:
@@ -227,7 +260,7 @@ def _differences(before: pd.DataFrame, now: pd.DataFrame) -> list[str]:
     lines += [f"{path} is gone" for path in old if path not in new]
     for path in new.keys() & old.keys():
         changed = [
-            "content" if column == "digest" else column
+            "content or reader settings" if column == "digest" else column
             for column in now.columns
             if [row[column] for row in old[path]] != [row[column] for row in new[path]]
         ]

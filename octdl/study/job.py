@@ -5,19 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
-
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt, ValidationError
+from typing import Any
 
 from octdl.data.splits import SplitSettings
-from octdl.data.store import SurfaceSettings
 from octdl.errors import InputError
-from octdl.files import digest_of_file, digest_of_value
+from octdl.files import digest_of_file, digest_of_value, safe_name
 from octdl.methods.base import Method
-from octdl.settings import Settings, as_list
-from octdl.study.overrides import composed, flattened
-
-_SettingsT = TypeVar("_SettingsT", bound=Settings)
+from octdl.settings import checked
+from octdl.study.overrides import choices_of, composed, flattened
+from octdl.study.settings import JobSettings
 
 _MOST_NAME_CHARACTERS = 64
 # Where a fit runs and what it displays. Every other trainer argument may change its result.
@@ -33,26 +29,6 @@ _INCIDENTAL_TRAINER_KEYS = {
     "num_sanity_val_steps",
     "profiler",
 }
-
-_Labels = Annotated[list[str], BeforeValidator(as_list)]
-
-
-class DataSettings(Settings):
-    positive: str | None
-    classes: dict[str, _Labels]
-    columns: dict[str, str]
-    frame_step: PositiveInt
-    workers: NonNegativeInt
-    surface: SurfaceSettings
-
-
-class JobSettings(Settings):
-    name: str | None
-    seed: NonNegativeInt
-    fold: NonNegativeInt | None
-    data: DataSettings
-    split: SplitSettings
-    trainer: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -76,6 +52,8 @@ class Job:
             name += f"_test{split.test_fraction}"
         if split.val_fraction != self.default_split.val_fraction:
             name += f"_val{split.val_fraction:g}"
+        if split.test_scanner:
+            name += f"_on_{safe_name(split.test_scanner.lower())}"
         return name + self.frames_suffix
 
     def split_by_bscan(self) -> "Job":
@@ -97,13 +75,19 @@ class Job:
 
 
 def make_job(overrides: Sequence[str]) -> Job:
+    overrides = [overrides] if isinstance(overrides, str) else overrides
     method_name, settings, method = _parsed(composed(overrides))
     _, default_settings, default_method = _parsed(composed([f"method={method_name}"]))
     identity = {"method": method_name} | _identity(settings, method)
     defaults = {"method": method_name} | _identity(default_settings, default_method)
+    # A preset's surface rule belongs to its protocol, and leaves the method's name alone.
+    defaults["data.surface.rule"] = composed(choices_of(overrides))["data"]["surface"]["rule"]
     changed = {
         key: value for key, value in identity.items() if (key, value) not in defaults.items()
     }
+    for key in changed if settings.data.surface.rule != "otsu" else ():
+        if key.startswith("data.surface.") and key.endswith("_px"):
+            raise InputError(f"{key} belongs to data.surface.rule=otsu. Add that, or drop it.")
     if method.uses_trainer and not settings.split.val_fraction:
         raise InputError(f"method={method_name} needs validation scans. Set split.val_fraction.")
     name = settings.name or _derived_name(method_name, changed)
@@ -112,25 +96,11 @@ def make_job(overrides: Sequence[str]) -> Job:
 
 def _parsed(config: dict[str, Any]) -> tuple[str, JobSettings, Method[Any]]:
     method_name, section = config.pop("method_name"), config.pop("method")
-    settings = _checked(JobSettings, config, "")
+    settings = checked(JobSettings, config, "")
     module, _, class_name = section.pop("_target_").rpartition(".")
     method_type = getattr(import_module(module), class_name)
-    method = method_type(_checked(method_type.settings_type, section, "method."), settings.trainer)
+    method = method_type(checked(method_type.settings_type, section, "method."), settings.trainer)
     return method_name, settings, method
-
-
-def _checked(kind: type[_SettingsT], values: Mapping[str, Any], prefix: str) -> _SettingsT:
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            key = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))
-            if problem["type"] == "value_error":  # one of octdl's own sentences
-                problems.append(f"{problem['ctx']['error']}.")
-            else:
-                problems.append(f"{key}={problem['input']}: {problem['msg']}.")
-        raise InputError("\n".join(problems)) from error
 
 
 def _identity(settings: JobSettings, method: Method[Any]) -> dict[str, Any]:

@@ -17,13 +17,16 @@ from octdl.errors import InputError, first_line, suggestion
 _PACKAGE = "octdl.conf"
 _GROUPS = ("method", "experiment", "split", "trainer")
 # These hold users' own words, which Hydra's grammar would refuse or take for numbers.
-_TEXT_KEYS = ("name", "data.positive", "method.backbone", "method.weights")
-_MAPPING_KEYS = ("data.classes", "data.columns")
+_TEXT_KEYS = (
+    *("name", "data.positive", "data.sheet", "split.test_scanner"),
+    *("method.backbone", "method.weights"),
+)
+_MAPPING_KEYS = ("data.classes", "data.columns", "data.reader", "data.scanners")
 
 
 def composed(overrides: Sequence[str]) -> dict[str, Any]:
     """The whole configuration as plain values."""
-    pairs = [_key_and_value(override) for override in overrides]
+    pairs = [_key_and_value(x) for x in ([overrides] if isinstance(overrides, str) else overrides)]
     choices = [_checked_choice(key, value) for key, value in pairs if key in _GROUPS]
     known = _keys(choices)
     for_hydra, verbatim = [], []
@@ -45,11 +48,19 @@ def composed(overrides: Sequence[str]) -> dict[str, Any]:
         raise InputError(f"Cannot use data={config['data']}: DATA is an argument, not a setting.")
     for key, words in verbatim:
         *parents, leaf = key.split(".", 2)
+        if parents == ["data", "scanners"] and not isinstance(words, dict):
+            scanner, _, leaf = leaf.rpartition(".")
+            parents.append(scanner)
         section = config
         for parent in parents:
-            section = section[parent]
+            section = section.setdefault(parent, {})
         section[leaf] = words
     return config
+
+
+def choices_of(overrides: Sequence[str]) -> list[str]:
+    """The overrides that choose a method or a preset."""
+    return [x for x in overrides if _key_and_value(x)[0] in _GROUPS]
 
 
 def flattened(

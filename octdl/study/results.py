@@ -32,7 +32,7 @@ class Study:
 
     def table(self, name: str) -> pd.DataFrame:
         """Any of the result tables, by its file's name without `.csv`. Empty if there is none."""
-        if name not in RESULT_TABLES:
+        if name not in (*RESULT_TABLES, "findings"):
             raise InputError(f"There is no table {name}. A study has: {', '.join(RESULT_TABLES)}.")
         file = f"{name}.csv"
         return self._folder.table(file) if (self.path / file).exists() else pd.DataFrame()
@@ -121,6 +121,8 @@ def _results(folder: StudyFolder, by: Sequence[str]) -> tuple[Results, Codes]:
         scans=scans,
         left_out_counts=description["left_out"],
         left_out=left_out,
+        has_patients=description["has_patients"],
+        findings=folder.findings(),
         runs=runs,
         tables=tables,
         cache=folder.cache,

@@ -1,6 +1,5 @@
 """Reading a study's finished fits back, as one run per method and protocol."""
 
-import re
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -51,12 +50,11 @@ def read_runs(
         scores = (labelled(folder.scores(fit), fit, labels, patients) for fit in own)
         kinds = {"role": "category", "level": "category"}
         decided = decisions(pd.concat(scores, ignore_index=True).astype(kinds), positive)
-        frames_suffix = "".join(re.findall(r"_step\d+$", protocol))
-        medians = folder.medians_file(name + frames_suffix)
+        medians = folder.medians_file(own[0])
         run = Run(
             name=name,
             protocol=protocol,
-            leaky=bool(leaky[seeds].any()),
+            leaky=bool(leaky[seeds].any()) or not description["has_patients"],
             folds=int(folds[seeds].sum()),
             records=[folder.record(fit) for fit in own],
             explanations=[folder.explanation(fit) for fit in own],

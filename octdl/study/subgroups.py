@@ -17,12 +17,13 @@ _MOST_SUBGROUPS = 400
 
 
 def subgroup_columns(folder: StudyFolder, scans: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
-    """Each B-scan's cell in the columns asked for, and in `label` if labels were merged."""
+    """Each B-scan's cell in the columns asked for, and in `label` and `scanner` if they add any."""
     sources = folder.table("sources.csv").drop(columns="digest")
     others = folder.columns()
     columns = pd.concat([sources.drop(columns=others.columns, errors="ignore"), others], axis=1)
     titles = {title_key(title): title for title in columns}
     wanted = ["label"] if (columns["label"] != sources["label"]).any() else []
+    wanted += ["scanner"] if columns["scanner"].nunique() > 1 else []
     for title in by:
         if title_key(title) not in titles:
             raise InputError(

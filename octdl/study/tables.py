@@ -16,7 +16,7 @@ from octdl.report.content import Run
 Named = Iterator[tuple[str, pd.DataFrame]]
 """Parts of tables, each with its table's name."""
 
-_LEAKY = "Leaky split: some patients are on two sides, which flatters these figures."
+_LEAKY = "Leaky split: patients may be on two sides, which flatters these figures."
 _POOLED = "Leave-one-out has no pairs within a fold, so this AUC is pooled and biased."
 _FIGURE = ["level", "metric", "class"]
 

@@ -13,7 +13,7 @@ from octdl.imaging.intensity import IntensityMap
 
 WINDOW = Window(depth_px=40, width_px=32, max_width_px=None, flatten=False)
 STRIPS = Strips(count=8, depth_px=512, top_row=None, min_brightness=0.7)
-BYTES = IntensityMap({"uint8": (0, 255)})
+BYTES = IntensityMap.from_json({"uint8": (0, 255)})
 
 
 @pytest.fixture

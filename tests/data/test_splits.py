@@ -16,7 +16,7 @@ def settings(**changes):
         "val_fraction": 0.15,
         "train_per_class": None,
     }
-    return SplitSettings(**usual | changes, test_fraction=0.2)
+    return SplitSettings(**usual | changes, test_fraction=0.2, test_scanner=None)
 
 
 def scans_of(labels_by_patient, frames=2):

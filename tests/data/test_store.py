@@ -4,9 +4,8 @@ import shutil
 import numpy as np
 import pytest
 import tifffile
-from helpers import SURFACE, snapshot, stored, tissue, write_data
+from helpers import snapshot, stored, tissue, write_data
 
-from octdl.data.store import Store
 from octdl.errors import InputError
 
 
@@ -50,9 +49,8 @@ def test_a_changed_file_is_rebuilt_alone_even_with_its_size_and_date_kept(table,
 def test_a_changed_setting_rebuilds_surfaces_but_not_pixels(table, tmp_path):
     cache = tmp_path / "cache"
     stored(table, cache)
-    store = Store(cache, SURFACE.model_copy(update={"median_px": 5}))
-    digests = store.digests([str(file) for file in table.parent.glob("*.tif")])
-    assert new_entries(cache, lambda: store.add(digests)) == ["surfaces", "surfaces"]
+    found = new_entries(cache, lambda: stored(table, cache, "data.surface.rule=otsu"))
+    assert found == ["surfaces", "surfaces"]
 
 
 def test_annotated_parts(table, tmp_path):

@@ -1,5 +1,13 @@
-import pytest
+import csv
+from pathlib import Path
 
+import openpyxl
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from octdl.data.cells import Source
+from octdl.data.sheet import identity
 from octdl.data.table import positive_class, read_label_table
 from octdl.errors import InputError
 
@@ -14,7 +22,7 @@ def read(tmp_path):
 
     def read(text, columns=None, classes=None, encoding="utf-8"):
         (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
-        return read_label_table(tmp_path, columns=columns or {}, classes=classes or {})
+        return read_label_table(Source(tmp_path), columns=columns or {}, classes=classes or {})
 
     return read
 
@@ -72,9 +80,10 @@ def test_titles_as_people_type_them_and_unknown_ones(read):
 
 def test_all_bad_rows_are_listed_at_once(read):
     with pytest.raises(
-        InputError, match=r"(?s)row 5: .*gone\.png does not.*row 7: patient is blank"
+        InputError,
+        match=r"(?s)row 5: .*gone\.png does not.*row 7: patient is blank.*row 8: .*also in row 2",
     ):
-        read(CLEAN + "gone.png,normal,P3\n\ns/d.png,normal,\n")
+        read(CLEAN + "gone.png,normal,P3\n\ns/d.png,normal,\ns/a.png,normal,P4")
 
 
 @pytest.mark.parametrize(
@@ -84,13 +93,13 @@ def test_all_bad_rows_are_listed_at_once(read):
         ("path,label,patient\n", "no row"),
         (CLEAN.replace("patient", "person"), "no column 'patient'.*person"),
         (CLEAN.replace("patient", "patient,Label"), "two columns named label"),
-        (CLEAN.replace("normal", "tumour"), "only the class tumour"),
-        (CLEAN + "s/d.png,adenoma, low grade,P3", "row 5: it has more cells"),
+        (CLEAN.replace("normal", "#N/A"), "row 2: label is the spreadsheet error"),
+        (CLEAN + "s/d.png,adenoma, low grade,P3", "(?s)more cells.*row 5"),
         (CLEAN + "s/../s/a.png,normal,P3", "row 5: .* is also in row 2"),
         (CLEAN + "s,normal,P3", "also a frame of the folder in row 5"),
         ("path,label,patient,last_frame\ns/a.png,a,P,1.000", "last_frame is '1.000'"),
         ("path,label,patient,first_frame,last_frame\ns/a.png,a,P,3,2", "first_frame is past"),
-        ("path,label,patient,split\ns/a.png,a,P,test\ns/b.png,b,Q,", "row 3: split is ''"),
+        ("path,label,patient,split\ns/a.png,a,P,test\ns/b.png,b,Q,", "row 3: split is blank"),
     ],
 )
 def test_bad_tables_name_the_cause(read, text, message):
@@ -98,9 +107,86 @@ def test_bad_tables_name_the_cause(read, text, message):
         read(text)
 
 
-def test_another_encoding_is_refused(read):
-    with pytest.raises(InputError, match="CSV UTF-8"):
-        read(CLEAN.replace("tumour", "adénome"), encoding="cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+def test_accents_in_each_encoding_that_excel_writes(read, encoding):
+    assert read(CLEAN.replace("tumour", "adénome"), encoding=encoding).classes[0] == "adénome"
+
+
+def test_paths_as_windows_and_macos_forgive_them(read, tmp_path):
+    (tmp_path / "s" / "Ce\u0301cum.png").touch()
+    table = read(CLEAN + '"""S\\cécum.PNG""",normal,Z')
+    assert Path(table.rows["file"].iloc[-1]).samefile(tmp_path / "s" / "Ce\u0301cum.png")
+
+
+WORDS = st.text(st.sampled_from(list("aZé癌7 ,;\t\"'=<%")), min_size=1, max_size=6).filter(
+    str.strip
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.tuples(WORDS, WORDS), min_size=4, max_size=4),
+    st.sampled_from([",", ";", "\t", "xlsx"]),
+    st.permutations(range(3)),
+    st.integers(0, 3),
+)
+def test_any_names_read_back_however_the_table_is_saved(read, tmp_path, names, kind, order, gaps):
+    cells = [
+        ("Path", "Label", "Patient"),
+        *((f"s/{x}.png", *n) for x, n in zip("abcd", names, strict=True)),
+    ]
+    rows = [["A title, with; marks"]] * (gaps % 2)
+    for row in cells:
+        rows += [[row[at] for at in order], *[[]] * (gaps // 2)]
+    file = tmp_path / ("table.xlsx" if kind == "xlsx" else "table.csv")
+    if kind == "xlsx":
+        workbook(rows).save(file)
+    else:
+        with file.open("w", encoding="utf-8", newline="") as handle:
+            csv.writer(handle, delimiter=kind).writerows(rows)
+    found = read_label_table(Source(file)).rows.sort_values("path")[["label", "patient"]]
+    assert found.map(identity).to_numpy().tolist() == [list(map(identity, n)) for n in names]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, len(CLEAN)), st.binary(max_size=8), st.sampled_from(["csv", "xlsx"]))
+def test_a_damaged_table_is_read_or_refused_but_never_crashes(read, tmp_path, at, junk, suffix):
+    (file := tmp_path / f"t.{suffix}").write_bytes(CLEAN[:at].encode() + junk + CLEAN[at:].encode())
+    try:
+        assert len(read_label_table(Source(file)).rows) >= 1
+    except InputError as error:
+        assert file.name in str(error)
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cell in (cell for row in book.active.iter_rows() for cell in row if cell.data_type == "f"):
+        cell.data_type = "s"
+    return book
+
+
+def test_a_workbook_with_numbers_merged_cells_and_other_tabs(read, tmp_path):
+    header, file = ["path", "label", "patient", "last_frame"], tmp_path / "labels.xlsx"
+    book = workbook(
+        [[], header, ["s/a.png", "x", 7, 3.0], ["s/b.png", None, 7.5], ["gone", "y", 1]]
+    )
+    book.active.merge_cells("B3:B4")
+    book.create_sheet("Notes", 0).append(["patient"])
+    book.save(file)
+    with pytest.raises(InputError, match="row 5: "):
+        read_label_table(Source(tmp_path))
+    book.create_sheet("Old").append(header)
+    book.save(file)
+    with pytest.raises(InputError, match=r"Old and Sheet.*data\.sheet"):
+        read_label_table(Source(file))
+    rows = read_label_table(Source(file), sheet="sheet", needs_files=False).rows[1:]
+    assert rows[["label", "patient"]].to_numpy().tolist() == [["x", "7"], ["x", "7.5"]]
+    book["Sheet"]["XFD1000000"] = 1
+    book.save(file)
+    with pytest.raises(InputError, match="far below"):
+        read_label_table(Source(file))
 
 
 def test_a_misspelt_label_in_the_classes_is_refused(read):

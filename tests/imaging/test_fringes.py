@@ -64,13 +64,13 @@ def test_a_file_carries_its_calibration(tmp_path, calibration):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"chrip": TRUE.chirp}, "holds fringes, chrip"),
+        ({"chrip": TRUE.chirp}, "holds chrip"),
         ({"chirp": TRUE.chirp[:9]}, "chirp must be 1024"),
         ({"chirp": np.linspace(1250, 1350, 1024)}, "from about 0 to about 1023"),
         ({"chirp": np.ones(1024)}, "rise or fall"),
         ({"mirror_sample_side": mirror(100)}, "both mirrors"),
         (dict.fromkeys(["mirror_sample_side", "mirror_other_side"], np.ones(1024)), "no clear"),
-        ({"background": np.array([{}])}, "allow_pickle"),
+        ({"background": np.array([{}])}, "pickled"),
     ],
 )
 def test_a_bad_file_names_its_fault(tmp_path, arrays, message):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from octdl.imaging import rois
-from octdl.imaging.intensity import IntensityMap
+from octdl.imaging.intensity import IntensityMap, Scale
 
 
 def strips(image, black=0):
@@ -52,7 +52,8 @@ def test_a_window_stays_on_the_scan_and_holds_tissue_in_half_its_columns(rows, w
 
 
 def test_each_pixel_type_has_its_own_range():
-    mapping = IntensityMap.fit([("uint8", 3, 200), ("uint16", 0, 4095), ("uint8", 9, 250)])
-    assert mapping.range_of("uint8") == (3, 250)
-    assert mapping.range_of("uint16") == (0, 4095)
-    assert IntensityMap.fit([("uint8", 0, 255)]).range_of("uint16") == (0, 65535)
+    byte, word, other = Scale("", "uint8"), Scale("", "uint16"), Scale("a/b", "uint8")
+    mapping = IntensityMap.fit([(byte, 3, 200), (word, 0, 4095), (byte, 9, 250), (other, 5, 50)])
+    assert [mapping.range_of(x) for x in (byte, word, other)] == [(3, 250), (0, 4095), (5, 50)]
+    assert IntensityMap.from_json(mapping.to_json()) == mapping
+    assert IntensityMap.fit([(byte, 0, 255)]).range_of(word) == (0, 65535)

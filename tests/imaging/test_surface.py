@@ -3,19 +3,28 @@ import io
 import numpy as np
 import pytest
 from helpers import tissue
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 import octdl
 from octdl.imaging import rois
-from octdl.imaging.surface import NoTissueWarning, surface_of
+from octdl.imaging.otsu import surface_of, tissue_mask
+from octdl.imaging.polar import looks_circular, unwrap
+from octdl.imaging.surface import NoTissueWarning
 
 
-@pytest.mark.parametrize("smooth_px", [1, 21])
+def otsu(image, smooth_px=21):
+    return surface_of(tissue_mask(image, smooth_px, 500), 69)
+
+
+@pytest.mark.parametrize("find", [octdl.find_surface, otsu, lambda image: otsu(image, 1)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
-def test_worked_example_of_a_speck_and_a_pillar(dtype, smooth_px):
+def test_worked_example_of_a_speck_and_a_pillar(dtype, find):
     image = np.zeros((400, 600), dtype)
     image[100:, :] = image[20:23, 50:53] = image[40:100, 300:320] = 200
-    surface = octdl.find_surface(image, smooth_px=smooth_px)
+    surface = find(image)
     assert surface.tolist() == [100] * 600
     windows = [
         rois.window(surface, depth_px=224, width_px=512, position=position)
@@ -52,7 +61,7 @@ def test_noisy_air_is_not_tissue():
     image = rng.integers(0, 140, (400, 500)).astype(np.uint8)
     image[250:330] += 70
     assert np.abs(octdl.find_surface(image) - 250).max() < 5
-    assert np.median(octdl.find_surface(image, smooth_px=1)) < 50
+    assert np.median(otsu(image, smooth_px=1)) < 50
 
 
 def test_decibels_with_no_data_regions():
@@ -71,3 +80,76 @@ def test_empty_columns_are_interpolated():
     mask = np.zeros((20, 5), bool)
     mask[4:, 0] = mask[12:, 4] = True
     assert surface_of(mask, median_px=1).tolist() == [4, 6, 8, 10, 12]
+
+
+def decibels(surface, depth=400, contrast=25, seed=0):
+    """Speckled tissue that fades into the noise, on a pedestal as in a 16-bit file."""
+    below = np.arange(depth)[:, None] - surface
+    signal = np.where(below >= 0, contrast * np.exp(-below.clip(0) / 70), 0)
+    return 60 + signal + np.random.default_rng(seed).normal(0, 4, below.shape)
+
+
+def coverslip(image):
+    image[150:158] = 110
+
+
+def top_band(image):
+    image[:35] += 40
+
+
+def no_data(image):
+    image[np.arange(len(image))[:, None] < 60 + np.arange(image.shape[1]) // 20] = 0
+
+
+def sheath(image):
+    image[:6], image[40:44], image[56:60] = 120, 100, 100
+    image[44:56] += 6
+
+
+def shadow(image):
+    image[:, 200:230] = decibels(np.full(30, 999))
+
+
+@pytest.mark.parametrize("spoil", [coverslip, top_band, no_data, sheath, shadow])
+@pytest.mark.parametrize("contrast", [12, 40])
+def test_what_defeats_a_threshold_does_not_move_the_surface(spoil, contrast):
+    truth = (215 + 30 * np.sin(np.arange(500) / 60)).astype(int)
+    spoil(image := decibels(truth, contrast=contrast))
+    assert np.abs(octdl.find_surface(image) - truth).mean() < 3
+
+
+def test_tissue_may_start_at_the_top_or_right_under_the_padding():
+    truth = (np.arange(400) // 8 - 10).clip(0)
+    image = decibels(truth)
+    image[np.arange(400)[:, None] < truth] = 0
+    assert np.abs(octdl.find_surface(image) - truth).mean() < 2
+
+
+def test_noise_alone_has_no_tissue():
+    with pytest.warns(NoTissueWarning):
+        octdl.find_surface(decibels(np.full(300, 999)))
+
+
+@pytest.mark.filterwarnings("error", "ignore::octdl.imaging.surface.NoTissueWarning")
+@given(
+    arrays(
+        st.sampled_from(["u1", "i2", "f4"]),
+        array_shapes(min_dims=2, max_dims=2, max_side=40),
+        elements=st.integers(0, 255),
+    )
+)
+def test_any_array_gets_one_row_per_column(image):
+    rows = octdl.find_surface(image)
+    assert rows.shape == image.shape[1:]
+    assert 0 <= rows.min() <= rows.max() < len(image)
+
+
+def test_unwrapping_runs_clockwise_from_the_top_with_the_catheter_first():
+    y, x = np.mgrid[-100:101, -100:101]
+    wall = 50 + 20 * np.sin(np.arctan2(x, -y))  # farthest at three o'clock
+    frame = np.where((np.hypot(y, x) >= wall) & (np.hypot(y, x) < 100), 200, 0).astype(np.uint8)
+    polar = unwrap(frame[None], None, None)[0]
+    truth = 50 + 20 * np.sin(np.linspace(0, 2 * np.pi, polar.shape[1], endpoint=False))
+    assert np.abs(octdl.find_surface(polar) - truth).mean() < 2
+    assert looks_circular(frame)
+    assert not looks_circular(tissue((200, 200)))

@@ -14,7 +14,7 @@ from octdl.data.feature_cache import FeatureCache
 from octdl.data.scans import Bscan
 from octdl.files import read_json, write_json
 from octdl.imaging.intensity import IntensityMap
-from octdl.imaging.surface import white_padding
+from octdl.imaging.padding import white_padding
 from octdl.methods.base import Method, Monitor, Scores, SettingsT
 from octdl.progress import Report
 
@@ -45,7 +45,7 @@ class HandcraftedMethod(Method[SettingsT]):
 
     def pixels_of(self, scan: Bscan) -> np.ndarray:
         """The scan on a scale of 0 to 1, with NaN for white padding."""
-        stored, (low, high) = scan.pixels(), self.intensity.range_of(scan.dtype)
+        stored, (low, high) = scan.pixels(), self.intensity.range_of(scan.scale)
         pixels = (stored - np.float32(low)) / np.float32(high - low)
         padding = white_padding(stored)
         if scan.has_tissue and not padding[scan.surface(), np.arange(len(padding.T))].all():
@@ -56,7 +56,7 @@ class HandcraftedMethod(Method[SettingsT]):
         recipe = {
             "method": type(self).__name__,
             "settings": self.settings.model_dump(include=self.feature_settings),
-            "intensity": self.intensity.ranges,
+            "intensity": self.intensity.to_json(),
         }
         if self._cache is None or self._cache.recipe != recipe:
             self._cache = FeatureCache(recipe, self.features_of)
@@ -77,7 +77,7 @@ class HandcraftedMethod(Method[SettingsT]):
     def save(self, folder: Path) -> None:
         arrays = {name: np.array(array, order="C") for name, array in self.model.items()}
         save_file(arrays, folder / "model.safetensors")
-        write_json(folder / "model.json", {"intensity": self.intensity.ranges})
+        write_json(folder / "model.json", {"intensity": self.intensity.to_json()})
 
     def load(self, folder: Path) -> None:
         self.intensity = IntensityMap.from_json(read_json(folder / "model.json")["intensity"])

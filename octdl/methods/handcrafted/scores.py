@@ -67,7 +67,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         band, _ = flatten(pixels, surface, rows, np.nan)
         if ascans is None:
             return tile_features(band, self.settings.dynamic_range_db)
-        low, high = self.intensity.range_of(scan.dtype)  # fringes give true decibels
+        low, high = self.intensity.range_of(scan.scale)  # fringes give true decibels
         field, _ = flatten(ascans, surface, rows, np.nan)
         return pd.concat([tile_features(band, high - low), spectral(field), dispersion(field)])
 

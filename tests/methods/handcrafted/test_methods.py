@@ -63,7 +63,6 @@ def test_a_saved_model_gives_its_folds_scores(study, phantom, tmp_path, monkeypa
     job = make_job([f"method={method}"])
     folder = next(study.path.glob(f"fits/*/*/{method}/fold0"))
     job.method.load(folder)
-    monkeypatch.setattr("helpers.SURFACE", job.settings.data.surface)
     scans = stored(phantom, tmp_path).scans
     saved = pd.read_csv(folder / "scores.csv").query("level == 'bscan'")
     scores = job.method.score([scans[unit] for unit in saved["unit"]], lambda *_: None)

@@ -1,0 +1,102 @@
+"""The audit's table of findings. Messages name no patient or file, so that pages may show them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+from numpy.lib.recfunctions import repack_fields
+
+from octdl.data.audit.copies import find_copies
+from octdl.data.audit.shortcuts import find_shortcuts
+from octdl.data.cells import SIZES, Unmatched
+from octdl.data.intake import Loaded
+from octdl.data.scans import Bscan
+from octdl.imaging.quality import QUALITY
+
+COLUMNS = (
+    *("kind", "path", "other_path", "message"),
+    *("frame", "other_frame", "patient", "other_patient"),
+)
+
+_MOST_SATURATED = 0.2
+_LEAST_SUPPORT = 0.7
+_MESSAGES = {
+    "blank": "It has one value throughout, and is neither trained on nor scored.",
+    "circular": "It looks like a catheter frame. Unwrap it with data.reader.circular=true.",
+    "upside_down": "It looks upside down. If so, flip it with data.reader.upside_down=true.",
+    "saturated": "Over a fifth of the tissue near the surface is at the highest value.",
+    "no_tissue": "No tissue stands out from the noise. Exclude it if it shows only air.",
+    "surface": "The surface is unclear in over 30% of its columns.",
+}
+
+
+def audit(loaded: Loaded, unmatched: Unmatched) -> pd.DataFrame:
+    """One row per finding, with `COLUMNS`, the gravest kinds first."""
+    scans, measured = loaded.scans, _measurements(loaded.bscans)
+    numbers = {
+        name: measured["quality"][name] for name in QUALITY.names or () if name != "fingerprint"
+    }
+    described = pd.concat([scans, loaded.originals, pd.DataFrame(numbers)], axis=1)
+    prints = np.ascontiguousarray(measured["quality"]["fingerprint"])
+    findings = [
+        *(
+            {"kind": "unreadable", "path": k, "message": why}
+            for k, why in loaded.unreadable.items()
+        ),
+        *_copies(scans, find_copies(scans, loaded.bscans, prints)),
+        *({"kind": "shortcut", "message": message} for message in find_shortcuts(described)),
+        *({"kind": "unmatched", "path": path, "message": why} for path, why in unmatched),
+        *_flaws(scans, measured),
+        *_unknown_sizes(described, loaded),
+    ]
+    blank = dict.fromkeys(COLUMNS, "")
+    return pd.DataFrame([blank | row for row in findings], columns=list(COLUMNS)).astype(str)
+
+
+def _measurements(bscans: Sequence[Bscan]) -> np.ndarray:
+    fields, parts = ["low", "high", "has_tissue", "circular", "upside_down", "quality"], []
+    for volume, own in groupby(bscans, lambda bscan: bscan.volume):
+        parts.append(repack_fields(volume.measurements()[fields])[[bscan.frame for bscan in own]])
+    return np.concatenate(parts)
+
+
+def _copies(scans: pd.DataFrame, copies: pd.DataFrame) -> Iterator[dict]:
+    firsts, seconds = (scans.iloc[copies[side]].to_dict("records") for side in ("first", "second"))
+    for first, second in zip(firsts, seconds, strict=True):
+        differing = [f"two {key}s" for key in ("patient", "label") if first[key] != second[key]]
+        where = f"under {' and '.join(differing)}" if differing else "in two files"
+        keys = ("path", "frame", "patient")
+        yield (
+            {"kind": "duplicate", "message": f"The same picture is {where}."}
+            | {key: first[key] for key in keys}
+            | {f"other_{key}": second[key] for key in keys}
+        )
+
+
+def _flaws(scans: pd.DataFrame, measured: np.ndarray) -> Iterator[dict]:
+    """Each B-scan's first flaw, once per file."""
+    flawed = {
+        "blank": measured["low"] == measured["high"],
+        "circular": measured["circular"],
+        "upside_down": measured["upside_down"],
+        "saturated": measured["quality"]["saturated"] > _MOST_SATURATED,
+        "no_tissue": ~measured["has_tissue"],
+        "surface": measured["quality"]["support"] < _LEAST_SUPPORT,
+    }
+    kinds = np.select(list(flawed.values()), list(flawed), "")
+    for kind, message in _MESSAGES.items():
+        frames = scans[kinds == kind].groupby(["path", "patient"], sort=False)["frame"]
+        for (path, patient), first, count in frames.agg(["first", "nunique"]).itertuples():
+            text = message + f" This holds for {count} frames." * (count > 1)
+            yield {"kind": kind, "path": path, "frame": first, "patient": patient, "message": text}
+
+
+def _unknown_sizes(described: pd.DataFrame, loaded: Loaded) -> Iterator[dict]:
+    for name, common in zip(SIZES, loaded.pixel_um, strict=True):
+        if common and (count := described["path"][described[name].isna()].nunique()):
+            message = (
+                f"Files without {name}: {count:,}. They are used as they are, beside scans of "
+                f"{common:g} µm. If theirs differs, give it in the label table."
+            )
+            yield {"kind": "pixel_size", "message": message}

@@ -1,0 +1,170 @@
+"""From a label table's rows to B-scans in the store, all with one pixel size."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from octdl.data.cells import COLUMNS, SIZES
+from octdl.data.row_checks import TO_THE_END
+from octdl.data.scans import Bscan
+from octdl.data.settings import DataSettings
+from octdl.data.store import Store, StoredVolume
+from octdl.errors import InputError, listing
+from octdl.progress import in_parallel
+
+SCAN_COLUMNS = (
+    *("path", "frame", "position", "first_column"),
+    *("patient", "area", "volume", "label", "split", "scanner"),
+)
+
+_SAME_SIZE = 0.02  # pixel sizes this close are left as they are
+_MOST_ZOOM = 10
+
+
+@dataclass(frozen=True)
+class Loaded:
+    scans: pd.DataFrame
+    """`SCAN_COLUMNS` for each B-scan. `position` counts the frames of its row from 0."""
+    bscans: list[Bscan]
+    originals: pd.DataFrame
+    """For each B-scan, before resampling: `height, width, axial_um, lateral_um, format, dtype`."""
+    pixel_um: list[float | None]
+    """The common axial and lateral size, where any scan states one."""
+    is_resampled: bool
+    unreadable: dict[str, str]
+    """By path, why it cannot be read."""
+
+
+class Intake:
+    """Two steps, so that a study can refuse the wrong data before any scan is decoded."""
+
+    def __init__(self, rows: pd.DataFrame, store: Store, settings: DataSettings) -> None:
+        self._store, self._settings = store, settings
+        readers = settings.readers(list(rows["scanner"].unique()))
+        scans = rows[["file", "scanner"]].drop_duplicates()
+        requests = [(file, readers[scanner]) for file, scanner in scans.itertuples(index=False)]
+        digests = store.digests(requests)
+        self._requests = dict(zip(digests, requests, strict=True))
+        self._rows = rows.merge(scans.assign(digest=digests), how="left")
+
+    @property
+    def sources(self) -> pd.DataFrame:
+        """All that identifies the data."""
+        return self._rows[[*COLUMNS, "digest"]]
+
+    def load(self, *, tolerant: bool = False) -> Loaded:
+        """Unless `tolerant`, scans that cannot be read or used together are refused."""
+        entries = self._store.decoded(self._requests)
+        rows = self._rows.assign(entry=self._rows["digest"].map(entries))
+        failed = rows["entry"].map(lambda entry: isinstance(entry, InputError)).astype(bool)
+        unreadable = {
+            # Files of equal content fail once, under one of their names.
+            row["path"]: str(row["entry"]).replace(self._requests[row["digest"]][0], row["path"])
+            for row in rows[failed].to_dict("records")
+        }
+        if unreadable and (failed.all() or not tolerant):
+            raise InputError(
+                f"Replace or exclude these scans:{listing(sorted(unreadable.values()))}"
+            )
+        rows = rows[~failed].reset_index(drop=True)
+        if not tolerant:
+            _check_pixel_types(rows)
+        _check_bounds(rows)
+
+        originals = _originals(rows)
+        pixel_um = [_common(originals[name], getattr(self._settings, name)) for name in SIZES]
+        zooms = np.ones((len(rows), 2))
+        if self._settings.resample:
+            zooms = _zooms(originals[list(SIZES)].to_numpy(), pixel_um, rows["path"])
+        shapes = np.maximum(([x.shape[1:] for x in rows["entry"]] * zooms).round(), 1).astype(int)
+        wanted = list(zip(rows["entry"], map(tuple, shapes.tolist()), strict=True))
+        distinct = list(dict.fromkeys(wanted))
+        try:
+            found = in_parallel(lambda x: self._store.measured(*x), distinct, "Finding surfaces")
+        except ValueError as error:
+            raise InputError(f"A scan is too large once resampled: {error}.") from error
+        if not all(volume.has_ascans for volume in found):  # features must be the same for all
+            found = [replace(volume, has_ascans=False) for volume in found]
+        volumes = dict(zip(distinct, found, strict=True))
+
+        axial_um = originals["axial_um"].fillna(0) / zooms[:, 0]
+        by_row = [
+            _bscans(row, volumes[key], round(size, 6) or None)
+            for row, key, size in zip(rows.to_dict("records"), wanted, axial_um, strict=True)
+        ]
+        bscans = [bscan for own in by_row for bscan in own]
+        parents = rows.index.repeat([len(own) for own in by_row])
+        scans = rows.loc[parents].assign(frame=[bscan.frame for bscan in bscans])
+        scans = scans.assign(position=scans["frame"] - scans["first_frame"])[list(SCAN_COLUMNS)]
+        scans, originals = (
+            scans.reset_index(drop=True),
+            originals.loc[parents].reset_index(drop=True),
+        )
+        return Loaded(scans, bscans, originals, pixel_um, bool((zooms != 1).any()), unreadable)
+
+
+def _originals(rows: pd.DataFrame) -> pd.DataFrame:
+    """A size in the label table overrides the file's."""
+    return pd.DataFrame(
+        {
+            "height": (entry := row["entry"]).shape[1],
+            "width": min(row["last_column"] + 1, entry.shape[2]) - row["first_column"],
+            **{name: row[name] or getattr(entry, name) or np.nan for name in SIZES},
+            "format": entry.format,
+            "dtype": entry.dtype,
+        }
+        for row in rows.to_dict("records")
+    )
+
+
+def _common(sizes_um: pd.Series, wanted: float | None) -> float | None:
+    """The median of the known sizes, and the coarser one at a tie."""
+    median = sizes_um.quantile(0.5, interpolation="higher")
+    return wanted or (None if np.isnan(median) else round(float(median), 6))
+
+
+def _zooms(sizes_um: np.ndarray, pixel_um: list[float | None], paths: pd.Series) -> np.ndarray:
+    zooms = np.nan_to_num(sizes_um / np.array(pixel_um, float), nan=1)
+    if (extreme := (np.maximum(zooms, 1 / zooms) > _MOST_ZOOM).any(axis=1)).any():
+        raise InputError(
+            f"These scans' pixel sizes are over {_MOST_ZOOM} times off the common {pixel_um} µm. "
+            "Correct axial_um and lateral_um, or set data.resample=false:"
+            + listing(list(paths[extreme]))
+        )
+    return np.where(abs(zooms - 1) > _SAME_SIZE, zooms, 1)
+
+
+def _bscans(row: dict, volume: StoredVolume, axial_um: float | None) -> list[Bscan]:
+    zoom = volume.shape[2] / row["entry"].shape[2]
+    start = min(round(row["first_column"] * zoom), volume.shape[2] - 1)
+    columns = slice(start, max(round((row["last_column"] + 1) * zoom), start + 1))
+    measured = volume.measurements()[["low", "high", "has_tissue"]].tolist()
+    frames = range(volume.shape[0])[row["first_frame"] : row["last_frame"] + 1]
+    return [Bscan(volume, n, columns, axial_um, row["scanner"], *measured[n]) for n in frames]
+
+
+def _check_bounds(rows: pd.DataFrame) -> None:
+    problems = [
+        f"{row['place']}: {bound} is {row[bound]}, but {row['path']} has {axis}s 0 to {length - 1}"
+        for row in rows.to_dict("records")
+        for axis, length in zip(("frame", "column"), row["entry"].shape[::2], strict=True)
+        for bound in (f"first_{axis}", f"last_{axis}")
+        if length <= row[bound] != TO_THE_END
+    ]
+    if problems:
+        raise InputError(f"Correct these rows of the label table:{listing(problems)}")
+
+
+def _check_pixel_types(rows: pd.DataFrame) -> None:
+    for _, own in rows.groupby("scanner"):
+        examples = {}
+        for path, volume in zip(own["path"], own["entry"], strict=True):
+            kind = "32-bit or floating-point" if volume.dtype == "float32" else "8- or 16-bit"
+            examples["raw fringes" if volume.has_ascans else f"{kind} pixels"] = path
+        if len(examples) > 1:
+            kinds = " and ".join(f"{path} has {kind}" for kind, path in examples.items())
+            raise InputError(
+                f"{kinds}, which share no intensity scale. Export all scans the same way, or "
+                "tell them apart in a scanner column."
+            )

@@ -1,0 +1,66 @@
+"""Reading labels and patients from the names of folders and files."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+
+from octdl.errors import InputError
+from octdl.io.readers import format_of
+
+_TOKEN = re.compile(r"(\{\w+\}|\*\*/|\*|\?)")
+_WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]"}
+
+
+def fields_of(pattern: str) -> list[str]:
+    return list(dict.fromkeys(name.lower() for name in re.findall(r"\{(\w+)\}", pattern)))
+
+
+def matches(folder: Path, pattern: str) -> tuple[pd.DataFrame, list[str]]:
+    """The `path` and fields of each scan or folder of frames that matches, and the other scans."""
+    expression = _expression(pattern)
+    rows, strays = {}, []
+    for file in _scan_files(folder):
+        for path in (file, PurePosixPath(file).parent.as_posix()):
+            if path != "." and (match := expression.fullmatch(unicodedata.normalize("NFC", path))):
+                rows[path] = {name: text.strip() for name, text in match.groupdict().items()}
+                break
+        else:
+            strays.append(file)
+    if not rows:
+        example = f" One is {strays[0]}." if strays else ""
+        raise InputError(f"No scan in {folder} matches --pattern {pattern}.{example}")
+    return pd.DataFrame(list(rows.values()), list(rows), dtype=str).assign(path=list(rows)), strays
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    """A field takes as little as it can, and `*` as much. Case does not matter."""
+    # Windows' cmd hands on single quotes.
+    text = unicodedata.normalize("NFC", pattern.strip("'").replace("\\", "/"))
+    parts, seen = [], set()
+    for token in _TOKEN.split(text.removeprefix("./").rstrip("/")):
+        if name := "".join(re.findall(r"^\{([^\W\d]\w*)\}$", token.lower())):
+            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>[^/]+?)")
+            seen.add(name)
+        elif re.search("[{}]", token):
+            raise InputError(f"--pattern {pattern} has a stray brace. A field is like {{patient}}.")
+        else:
+            parts.append(_WILDCARDS.get(token, re.escape(token)))
+    return re.compile("".join(parts), re.IGNORECASE)
+
+
+def _scan_files(folder: Path) -> Iterator[str]:
+    """Hidden files aside, and octdl's own output."""
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        loops = here.is_symlink() and here.parent.resolve().is_relative_to(here.resolve())
+        if loops or (here != folder and {"study.json", "inspect.html"} & set(files)):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        for name in sorted(files):
+            if not name.startswith(".") and format_of(here / name):
+                yield (here / name).relative_to(folder).as_posix()

@@ -1,0 +1,90 @@
+"""What can be wrong with a label table's rows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from octdl.data.cells import BOUNDS, SIZES
+from octdl.errors import InputError, listing
+from octdl.io.readers import files_of
+from octdl.io.settings import LEAST_UM, MOST_UM
+
+ROLES = ("train", "val", "test")
+TO_THE_END = 10**9  # stands for a blank last frame or column
+
+_Row = dict[str, Any]
+
+
+def refuse_bad_rows(file: Path, rows: pd.DataFrame, needs_files: bool) -> None:
+    records = [row | {"order": n} for n, row in enumerate(rows.to_dict("records"))]
+    filled = [name for name in ("split", "scanner") if (rows[name] != "").any()]
+    problems = [(row, text) for row in records for text in _bad_cells(row, filled, needs_files)]
+    problems += _bad_parts([row for row in records if row["path"] and not any(_bad_bounds(row))])
+    if problems:
+        problems.sort(key=lambda problem: problem[0]["order"])
+        lines = list(dict.fromkeys(f"{row['place']}: {text}" for row, text in problems))
+        raise InputError(
+            f"Correct these rows of {file}, or give a reason under exclude:{listing(lines)}"
+        )
+
+
+def bound(name: str, cell: str) -> int:
+    return int(re.split("[.,]", cell)[0]) if cell else TO_THE_END if name.startswith("last") else 0
+
+
+def microns(cell: str) -> float:
+    """0 if the cell is no number. No pixel is thousands of microns, so a comma is decimal."""
+    try:
+        return float(re.sub(r"\s*[uµμ]m$", "", cell).replace(",", "."))
+    except ValueError:
+        return 0.0
+
+
+def _bad_cells(row: _Row, filled: list[str], needs_files: bool) -> Iterator[str]:
+    for name in ("path", "patient", *filled):
+        if not row[name]:
+            yield f"{name} is blank"
+    if re.fullmatch(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)", row["label"]):
+        yield f"label is the spreadsheet error {row['label']}"
+    if row["path"] and needs_files:
+        try:
+            files_of(Path(row["file"]))
+        except InputError as error:
+            yield str(error)
+    if row["split"] not in ("", *ROLES):
+        yield f"split is '{row['split']}', not train, val or test"
+    for name in SIZES:
+        if row[name] and not LEAST_UM <= microns(row[name]) <= MOST_UM[name]:
+            yield f"{name} is '{row[name]}', not {LEAST_UM} to {MOST_UM[name]} µm"
+    yield from _bad_bounds(row)
+
+
+def _bad_bounds(row: _Row) -> Iterator[str]:
+    for name in BOUNDS:
+        if not re.fullmatch(r"(\d{1,9}([.,]0{1,2})?)?", row[name]):
+            yield f"{name} is '{row[name]}', not a whole number from 0"
+
+
+def _bad_parts(rows: list[_Row]) -> Iterator[tuple[_Row, str]]:
+    """Empty parts, and pixels listed twice, which could be both trained on and tested."""
+    axes = (("first_frame", "last_frame"), ("first_column", "last_column"))
+    parts_by_file = defaultdict(list)
+    for row in rows:
+        part = row | {name: bound(name, row[name]) for name in BOUNDS}
+        parts_by_file[row["file"]].append(part)
+        for first, last in axes:
+            if part[first] > part[last]:
+                yield row, f"{first} is past {last}"
+    for file, parts in parts_by_file.items():
+        if (folder := str(Path(file).parent)) in parts_by_file:
+            other = parts_by_file[folder][0]["place"]
+            yield parts[0], f"{parts[0]['path']} is also a frame of the folder in {other}"
+        for a, b in combinations(parts, 2):
+            if all(a[first] <= b[last] and b[first] <= a[last] for first, last in axes):
+                yield b, f"{b['path']} is also in {a['place']}"
+                break

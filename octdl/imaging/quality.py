@@ -1,0 +1,54 @@
+"""What the audit wants to know of each B-scan."""
+
+import numpy as np
+
+from octdl.imaging.fingerprint import SIDE, fingerprint
+from octdl.imaging.padding import data_rows, white_level
+from octdl.imaging.surface import Surface, trace_surface
+
+QUALITY = np.dtype(
+    [
+        ("support", "f4"),  # the share of columns with a clear surface
+        ("saturated", "f4"),  # the share of the tissue's top rows at the highest value
+        ("white", "f4"),  # the share of the frame that is white padding,
+        ("black", "f4"),  # and black padding
+        ("air_mean", "f4"),
+        ("air_sd", "f4"),
+        ("fingerprint", "u1", (SIDE**2 // 8,)),
+    ]
+)
+
+_SAMPLED_COLUMNS = 64
+_TISSUE_ROWS, _AIR_GAP_ROWS = 64, 12
+_AGREEMENT_PX = 20
+_LEAST_STEP_RATIO, _BLUNT_STEP = 1.8, 0.2
+
+
+def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
+    """A `QUALITY` record. `surface` is the one in use, which `traced` may bear out."""
+    support = min(
+        np.nan_to_num(traced.support), np.mean(abs(surface - traced.rows) < _AGREEMENT_PX)
+    )
+    sampled = slice(None, None, max(bscan.shape[1] // _SAMPLED_COLUMNS, 1))
+    pixels, rows = (
+        np.array(bscan[:, sampled], np.float32, order="C"),
+        np.arange(len(bscan))[:, None],
+    )
+    low, high, depth = float(pixels.min()), float(pixels.max()), rows - traced.rows[sampled]
+    inside = []
+    for limits in ((np.nan, white_level(bscan.dtype, low, high)), (low, np.nan)):
+        starts, stops = data_rows(pixels, *limits)
+        inside.append((starts <= rows) & (rows < stops))
+    air = pixels[inside[0] & inside[1] & (depth < -_AIR_GAP_ROWS)]
+    return (
+        support,
+        np.mean(pixels[(depth >= 0) & (depth < _TISSUE_ROWS)] == high),
+        *(1 - data.mean() for data in inside),
+        *((air.mean(), air.std()) if air.size else (low, 0)),
+        fingerprint(bscan),
+    )
+
+
+def looks_upside_down(bscan: np.ndarray, traced: Surface) -> bool:
+    """Light enters tissue at a sharp edge and fades gradually. Here it is the other way round."""
+    return trace_surface(bscan[::-1]).step > _LEAST_STEP_RATIO * max(traced.step, _BLUNT_STEP)

@@ -1,0 +1,187 @@
+"""Formats that hold bare arrays: NumPy, MATLAB, HDF5 and headerless binary."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import ZipFile
+
+import numpy as np
+
+from octdl.imaging.fringes import decibels
+from octdl.io.fringes import from_fringes
+from octdl.io.settings import MOST_UM, ReaderSettings
+from octdl.io.volume import Volume, check_bytes, check_size
+
+_AXES = ("frame", "depth", "width")
+_MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1"} | {
+    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_LEAST_JUDGED_PX = 32
+_DOUBT_RATIO = 3
+
+
+class _Array(NamedTuple):
+    """What a header says of an array that has not been read yet."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    load: Callable[[], np.ndarray]
+
+
+def read_npy(file: Path, settings: ReaderSettings) -> Volume:
+    with file.open("rb") as handle:
+        shape, dtype = _npy_header(handle)
+        if file.stat().st_size - handle.tell() < prod(shape) * dtype.itemsize:
+            raise ValueError("it is cut short")
+    return _volume(_Array(shape, dtype, partial(np.load, file, allow_pickle=False)), settings)
+
+
+def read_npz(file: Path, settings: ReaderSettings) -> Volume:
+    with ZipFile(file) as archive, np.load(file, allow_pickle=False) as content:
+        check_bytes(sum(member.file_size for member in archive.infolist()))
+        arrays = {}
+        for member, name in zip(archive.namelist(), content, strict=True):
+            with archive.open(member) as handle:
+                arrays[name] = _Array(*_npy_header(handle), partial(content.get, name))
+            check_bytes(prod(arrays[name].shape) * arrays[name].dtype.itemsize)
+        if "fringes" in arrays and not settings.variable:
+            return from_fringes(dict(content))
+        return _chosen(arrays, settings)
+
+
+def read_matlab(file: Path, settings: ReaderSettings) -> Volume:
+    import h5py
+    from scipy.io import loadmat, whosmat
+
+    def load(name: str, kind: str) -> np.ndarray:
+        array = loadmat(file, variable_names=[name])[name]
+        return array if np.iscomplexobj(array) else array.astype(_MATLAB_TYPES[kind], copy=False)
+
+    if h5py.is_hdf5(file):
+        return read_hdf5(file, settings, matlab=True)
+    arrays = {
+        name: _Array(shape, np.dtype(_MATLAB_TYPES[kind]), partial(load, name, kind))
+        for name, shape, kind in whosmat(file)
+        if kind in _MATLAB_TYPES
+    }
+    return _chosen(arrays, settings, matlab=True)
+
+
+def read_hdf5(file: Path, settings: ReaderSettings, *, matlab: bool = False) -> Volume:
+    import h5py
+
+    def load(dataset: h5py.Dataset) -> np.ndarray:
+        if dataset.external or dataset.is_virtual:
+            raise ValueError("its array lies in other files")
+        check_bytes(prod(dataset.chunks or (1,)) * dataset.dtype.itemsize)
+        array = np.asarray(dataset[()])
+        if array.dtype.names:
+            array = array["real"] + 1j * array["imag"]
+        return array.T if matlab else array
+
+    arrays = {}
+
+    def visit(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape is not None and not name.startswith("#"):
+            dtype = np.dtype("c16") if item.dtype.names == ("real", "imag") else item.dtype
+            arrays[name] = _Array(item.shape[:: -1 if matlab else 1], dtype, partial(load, item))
+
+    with h5py.File(file, "r", locking=False) as content:
+        content.visititems(visit)  # which follows no link into another file
+        return _chosen(arrays, settings, matlab=matlab)
+
+
+def read_binary(file: Path, settings: ReaderSettings) -> Volume:
+    if not settings.shape or not settings.dtype:
+        raise ValueError(
+            "it has no header. State its layout, as in data.reader.shape=[-1,512,1000] "
+            "data.reader.dtype=uint16, where -1 stands for any number of frames"
+        )
+    dtype, size = np.dtype(settings.dtype), file.stat().st_size - settings.header_bytes
+    known = prod(side for side in settings.shape if side != -1) * dtype.itemsize
+    shape = tuple(size // max(known, 1) if side == -1 else side for side in settings.shape)
+    if prod(shape) * dtype.itemsize != size:
+        raise ValueError(f"its {size:,} bytes do not fit shape {list(settings.shape)} of {dtype}")
+
+    def load() -> np.ndarray:
+        return np.fromfile(file, dtype, offset=settings.header_bytes).reshape(shape)
+
+    return _volume(_Array(shape, dtype, load), settings)
+
+
+def _npy_header(handle: Any) -> tuple[tuple[int, ...], np.dtype]:
+    npy = np.lib.format
+    read = (
+        npy.read_array_header_1_0 if npy.read_magic(handle)[0] == 1 else npy.read_array_header_2_0
+    )
+    shape, _, dtype = read(handle)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which could run code. Save a plain array")
+    return shape, dtype
+
+
+def _chosen(arrays: Mapping[str, _Array], settings: ReaderSettings, matlab: bool = False) -> Volume:
+    """The variable that the user names or the only picture, with any pixel sizes beside it."""
+    numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "buifc"}
+    pictures = [name for name, x in numeric.items() if sum(side > 1 for side in x.shape) > 1]
+    wanted = [settings.variable.strip("/")] if settings.variable else pictures
+    if len(wanted) != 1 or wanted[0] not in numeric:
+        if not pictures:
+            raise ValueError("it holds no numeric array of two or three dimensions")
+        choices = ", ".join(f"{name} {list(arrays[name].shape)}" for name in pictures[:20])
+        raise ValueError(f"say which array is the scan, with data.reader.variable: {choices}")
+    sizes = {
+        name: float(numeric[name].load().item())
+        for name in MOST_UM
+        if name in numeric and prod(numeric[name].shape) == 1
+    }
+    return _volume(numeric[wanted[0]], settings, matlab, **sizes)
+
+
+def _volume(array: _Array, settings: ReaderSettings, matlab: bool = False, **sizes: Any) -> Volume:
+    shape = array.shape
+    if array.dtype.kind not in "buifc":
+        raise ValueError(f"it holds {array.dtype}, not numbers")
+    if len(shape) > 3:
+        shape = tuple(side for side in shape if side != 1)
+    if len(shape) not in (2, 3):
+        raise ValueError(f"its shape is {list(array.shape)}; save one B-scan or one stack per file")
+    if matlab and len(shape) == 3 and not settings.axes:
+        raise ValueError(
+            f"MATLAB does not say which axis of {list(shape)} is depth. Name them in that order, "
+            "as in data.reader.axes=[depth,width,frame]"
+        )
+    axes = [axis for axis in settings.axes or _AXES if axis != "frame" or len(shape) == 3]
+    if len(axes) != len(shape):
+        raise ValueError(f"its shape is {list(shape)}, but data.reader.axes names no frame axis")
+    order = [axes.index(axis) for axis in _AXES if axis in axes]
+    check_size([shape[index] for index in order], array.dtype.itemsize)
+    frames = np.array(array.load().reshape(shape).transpose(order), ndmin=3, copy=None)
+    pixels = decibels(frames) if np.iscomplexobj(frames) else frames
+    if not settings.axes and not settings.circular and (doubt := _doubt(pixels)):
+        raise ValueError(
+            f"its shape {list(shape)} is taken as [{','.join(axes)}], but {doubt}. "
+            "Name the axes in their order with data.reader.axes"
+        )
+    return Volume(pixels, **sizes, ascans=frames if np.iscomplexobj(frames) else None)
+
+
+def _doubt(pixels: np.ndarray) -> str:
+    """Why the second axis may not be depth, along which brightness rises and then fades."""
+    if pixels.shape[2] in (3, 4) and min(pixels.shape[:2]) >= _LEAST_JUDGED_PX:
+        return "it looks like one colour picture"
+    humps = []
+    for axis, side in enumerate(pixels.shape):
+        steps = [1 if other == axis else -(-n // 64) for other, n in enumerate(pixels.shape)]
+        sample = np.moveaxis(pixels[:: steps[0], :: steps[1], :: steps[2]], axis, 0)
+        sample = np.nan_to_num(sample.reshape(side, -1).astype(float), posinf=0, neginf=0)
+        profile = np.array([part.mean() for part in np.array_split(sample, min(side, 16))])
+        # Only what stands out from the noise counts, and a mere slope is as likely uneven light.
+        hump = profile.max() - max(profile[0], profile[-1])
+        judged = side >= _LEAST_JUDGED_PX and hump > 0.5 * sample.std()
+        humps.append(np.ptp(profile) if axis == 1 else hump * judged)
+    if max(humps) > _DOUBT_RATIO * humps[1]:
+        return f"the brightness rises and fades along {_AXES[int(np.argmax(humps))]}"
+    return ""

@@ -1,0 +1,163 @@
+"""The audit as people read it: its findings, and `inspect.html`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from octdl.data.intake import Loaded
+from octdl.data.layouts import Layout
+from octdl.data.table import LabelTable
+from octdl.imaging.outlines import Outlines, along
+from octdl.report.formatting import Table, counted, number
+from octdl.report.html import write_html
+from octdl.report.pictures import Picture
+
+TITLES = {
+    "unreadable": "Unreadable scans",
+    "duplicate": "Copies",
+    "shortcut": "Shortcuts",
+    "unmatched": "Unmatched files and rows",
+    "blank": "Blank scans",
+    "circular": "Circular frames",
+    "upside_down": "Upside-down scans",
+    "saturated": "Saturated scans",
+    "no_tissue": "Scans without tissue",
+    "surface": "Doubtful surfaces",
+    "pixel_size": "Unknown pixel sizes",
+}
+
+_MOST_LINES = 25
+_MOST_PICTURES = 48
+_MOST_FLAWED_PICTURES = 8
+_MOST_PATIENTS = 500
+
+
+@dataclass(frozen=True)
+class FindingGroup:
+    kind: str
+    title: str
+    count: int
+    lines: list[tuple[str, str]]
+    """The scans that a finding is about, and its message."""
+
+
+def finding_groups(findings: pd.DataFrame, name: Callable[[str, str], str]) -> list[FindingGroup]:
+    """`name` gives what the page calls a scan, from its patient and path."""
+
+    def scans(row: Any) -> Iterator[str]:
+        for side in ("", "other_"):
+            if row[f"{side}path"]:
+                frame = f", frame {row[f'{side}frame']}" * (row[f"{side}frame"] not in ("", "0"))
+                yield name(row[f"{side}patient"], row[f"{side}path"]) + frame
+
+    return [
+        FindingGroup(
+            str(kind),
+            TITLES[str(kind)],
+            len(rows),
+            [(" and ".join(scans(x)), x["message"]) for x in rows[:_MOST_LINES].to_dict("records")],
+        )
+        for kind, rows in findings.groupby("kind", sort=False)
+    ]
+
+
+def class_table(scans: pd.DataFrame) -> Table:
+    def counts(rows: pd.DataFrame) -> dict[str, str]:
+        groups = {"Patients": [], "Areas": ["area"], "Volumes": ["volume"]}
+        sizes = {title: rows.groupby(["patient", *key]).ngroups for title, key in groups.items()}
+        return {title: f"{n:,}" for title, n in (sizes | {"B-scans": len(rows)}).items()}
+
+    parts = [*scans.groupby("label"), ("All classes", scans)]
+    return Table.of({"Class": str(name)} | counts(rows) for name, rows in parts)
+
+
+def write_inspection(
+    file: Path, table: LabelTable, loaded: Loaded, findings: pd.DataFrame, layout: Layout | None
+) -> None:
+    scans = loaded.scans
+
+    def pictures(rows: Any) -> list[Picture]:
+        shown = [row for row in rows if not loaded.bscans[row].volume.has_burnt_in_text]
+        return [_picture(loaded, row, layout) for row in shown]
+
+    row_of = dict(
+        zip(zip(scans["path"], scans["frame"].astype(str), strict=True), scans.index, strict=True)
+    )
+    flawed = {}
+    for kind, rows in findings.groupby("kind"):
+        sides = rows[["path", "frame", "other_path", "other_frame"]].to_numpy().reshape(-1, 2)
+        found = [row_of[key] for key in map(tuple, sides) if key in row_of]
+        flawed[kind] = pictures(found[:_MOST_FLAWED_PICTURES])
+    per_class = max(_MOST_PICTURES // scans["label"].nunique() // 4, 1) * 4
+    write_html(
+        file,
+        "inspect.html",
+        table=table,
+        loaded=loaded,
+        groups=finding_groups(findings, lambda _, path: path),
+        flawed=flawed,
+        class_table=class_table(scans),
+        size_table=_size_table(loaded),
+        patient_table=_patient_table(scans),
+        sheets={name: pictures(_spread(own, per_class)) for name, own in scans.groupby("label")},
+    )
+
+
+def _picture(loaded: Loaded, row: int, layout: Layout | None) -> Picture:
+    scan, about = loaded.bscans[row], loaded.scans.iloc[row]
+    rois = [layout.outline(scan, roi) for roi in layout.fixed(scan, scan.low)] if layout else []
+    return Picture.of(
+        scan.pixels(),
+        Outlines(along(scan.surface()), rois),
+        about["path"] + f", frame {scan.frame}" * (scan.volume.shape[0] > 1),
+        f"{about['patient']}: {about['label']}",
+    )
+
+
+def _spread(scans: pd.DataFrame, count: int) -> pd.Index:
+    """The middle B-scans of evenly spaced volumes."""
+    volumes = list(scans.groupby(["patient", "volume"]).indices.values())
+    chosen = np.linspace(0, len(volumes) - 1, min(count, len(volumes))).round().astype(int)
+    return scans.index[[volumes[index][len(volumes[index]) // 2] for index in chosen]]
+
+
+def _size_table(loaded: Loaded) -> Table:
+    kinds = pd.concat([loaded.scans[["scanner", "label"]], loaded.originals], axis=1).round(2)
+    key = ["scanner", "format", "dtype", "height", "width", "axial_um", "lateral_um"]
+    counts = kinds.groupby([*key, "label"], dropna=False).size().unstack(fill_value=0)
+    counts = counts.iloc[(-counts.sum(axis=1)).argsort(kind="stable")]
+    rows = [
+        {
+            "Files": " ".join([scanner, suffix, dtype]).strip(),
+            "Rows × columns": f"{height} × {width}",
+        }
+        | {"Pixel, µm": f"{number(axial, 'g')} × {number(lateral, 'g')}"}
+        | {"Depth, mm": number(height * axial / 1000, ".2f")}
+        | _by_class(own)
+        for (scanner, suffix, dtype, height, width, axial, lateral), own in counts[
+            :_MOST_LINES
+        ].iterrows()
+    ]
+    if len(rest := counts[_MOST_LINES:]):
+        rows.append(
+            dict.fromkeys(rows[0], "")
+            | {"Files": counted(len(rest), "other kind")}
+            | _by_class(rest.sum())
+        )
+    return Table.of(rows)
+
+
+def _patient_table(scans: pd.DataFrame) -> Table:
+    counts = scans.groupby(["patient", "label"]).size().unstack(fill_value=0)
+    return Table.of(
+        {"Patient": name} | _by_class(own) for name, own in counts[:_MOST_PATIENTS].iterrows()
+    )
+
+
+def _by_class(counts: pd.Series) -> dict[str, str]:
+    # The space keeps a class apart from a column of the same title.
+    return {f"{name} ": f"{count:,}" if count else "" for name, count in counts.items()}

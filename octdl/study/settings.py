@@ -1,0 +1,30 @@
+"""The settings of a command, apart from its method's. They need no torch."""
+
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from octdl.data.cells import Source
+from octdl.data.settings import DataSettings
+from octdl.data.splits import SplitSettings
+from octdl.data.table import LabelTable, read_label_table
+from octdl.settings import Settings
+
+
+class JobSettings(Settings):
+    name: str | None
+    seed: NonNegativeInt
+    fold: NonNegativeInt | None
+    data: DataSettings
+    split: SplitSettings
+    trainer: dict[str, Any]
+
+    def label_table(self, source: Source, *, needs_files: bool = True) -> LabelTable:
+        return read_label_table(
+            source,
+            columns=self.data.columns,
+            classes=self.data.classes,
+            sheet=self.data.sheet,
+            needs_patients=self.split.by == "patient",
+            needs_files=needs_files,
+        )
