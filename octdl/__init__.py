@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from octdl.deploy.exporting import export
+    from octdl.deploy.model import Model, load_model
+    from octdl.deploy.predicting import predict
     from octdl.errors import InputError
     from octdl.imaging.fringes import Calibration, decibels, reconstruct
     from octdl.imaging.surface import find_surface
@@ -16,11 +19,15 @@ if TYPE_CHECKING:
 __all__ = [
     "Calibration",
     "InputError",
+    "Model",
     "Study",
     "Volume",
     "decibels",
+    "export",
     "find_surface",
     "inspect",
+    "load_model",
+    "predict",
     "read",
     "reconstruct",
     "train",
@@ -30,11 +37,15 @@ __all__ = [
 _HOMES = {
     "Calibration": "octdl.imaging.fringes",
     "InputError": "octdl.errors",
+    "Model": "octdl.deploy.model",
     "Study": "octdl.study.results",
     "Volume": "octdl.io.volume",
     "decibels": "octdl.imaging.fringes",
+    "export": "octdl.deploy.exporting",
     "find_surface": "octdl.imaging.surface",
     "inspect": "octdl.study.inspection",
+    "load_model": "octdl.deploy.model",
+    "predict": "octdl.deploy.predicting",
     "read": "octdl.io.readers",
     "reconstruct": "octdl.imaging.fringes",
     "train": "octdl.study.driver",

@@ -2,12 +2,13 @@
 
 import argparse
 import io
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from octdl.errors import InputError
+from octdl.errors import InputError, listing
 
 if TYPE_CHECKING:
     from octdl.study.results import Study
@@ -34,6 +35,13 @@ common settings:
 
 example:
   octdl inspect scans --pattern '{patient}/{area}/*.oct' --labels histology.xlsx --out check
+"""
+_PREDICT_HELP = """\
+With labels, it also writes metrics and a report. Scans are read as the model's own were;
+data.reader.*, data.columns.* and data.classes.* work as for octdl inspect.
+
+example:
+  octdl predict checkpoints/resnet other_site/labels.csv --out validation --study study
 """
 _SETTINGS_HELP = """\
 common settings:
@@ -68,14 +76,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     arguments.settings = [*getattr(arguments, "settings", []), *rest]
     try:
-        arguments.run(arguments)
+        return arguments.run(arguments) or 0
     except (InputError, OSError) as error:
         print(f"octdl: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("octdl: Interrupted. The same command keeps finished fits.", file=sys.stderr)
         return 130
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -142,6 +149,37 @@ def _parser() -> argparse.ArgumentParser:
         help="add figures for each value of a label table's column; may be repeated",
     )
     report.set_defaults(run=_report)
+
+    export = command("export", "turn a study's method into a model to deploy")
+    export.add_argument("study", type=Path, metavar="STUDY")
+    export.add_argument("--out", type=Path, metavar="MODEL", help="default: checkpoints/NAME")
+    export.add_argument("--method", metavar="NAME", help="needed if the study has several")
+    export.add_argument("--protocol", help="default: one that does not leak")
+    export.add_argument("--seed", type=int, metavar="N", help="default: the lowest complete one")
+    export.add_argument("--fold", type=int, metavar="N", help="default: all, as an ensemble")
+    export.add_argument(
+        "--data", type=Path, metavar="DIR", help="the scans' folder, if it has moved"
+    )
+    export.set_defaults(run=_export)
+
+    predict = command("predict", "score new scans with an exported model", _PREDICT_HELP)
+    predict.add_argument("model", type=Path, metavar="MODEL")
+    predict.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="scan files, folders of them, or a label table; then any settings",
+    )
+    predict.add_argument("--out", type=Path, required=True, metavar="DIR", help="output folder")
+    predict.add_argument("--pictures", action="store_true", help="draw the scores over the scans")
+    predict.add_argument(
+        "--study", type=Path, help="leave out its patients and copies of its scans"
+    )
+    predict.add_argument("--stacks", action="store_true", help="each folder of files is one volume")
+    predict.add_argument("--scanner", metavar="NAME", help="for a model trained on several")
+    predict.add_argument("--device", help="such as cuda; default: the CPU, without PyTorch")
+    _add_pattern_arguments(predict)
+    predict.set_defaults(run=_predict, settings=[])
     return parser
 
 
@@ -153,6 +191,11 @@ def _add_data_arguments(parser: argparse.ArgumentParser, out: str) -> None:
         help="a CSV or xlsx with the columns path, label and patient, or a folder",
     )
     parser.add_argument("--out", type=Path, required=True, metavar=out, help="output folder")
+    _add_pattern_arguments(parser)
+    parser.add_argument("settings", nargs="*", default=[], metavar="key=value", help="see below")
+
+
+def _add_pattern_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pattern", help="of the folder's scans, such as '{label}/{patient}/*.png'"
     )
@@ -162,7 +205,6 @@ def _add_data_arguments(parser: argparse.ArgumentParser, out: str) -> None:
         metavar="SHEET",
         help="one row per site, joined to --pattern's fields",
     )
-    parser.add_argument("settings", nargs="*", default=[], metavar="key=value", help="see below")
 
 
 def _demo(arguments: argparse.Namespace) -> None:
@@ -201,6 +243,38 @@ def _report(arguments: argparse.Namespace) -> None:
     from octdl.study.results import Study
 
     _show(Study(arguments.study).report(arguments.by))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from octdl.deploy.exporting import export
+
+    options = {
+        name: getattr(arguments, name) for name in ("method", "protocol", "seed", "fold", "data")
+    }
+    print(export(arguments.study, arguments.out, **options))
+
+
+def _predict(arguments: argparse.Namespace) -> int:
+    from octdl.deploy.predicting import predict
+    from octdl.report.summary import print_summary
+
+    words = [*arguments.inputs, *arguments.settings]
+    settings = [word for word in words if re.match(r"\+*[\w.]+=", word) and not Path(word).exists()]
+    names = ("pictures", "study", "stacks", "scanner", "device", "pattern", "labels")
+    inputs, options = (
+        [x for x in words if x not in settings],
+        {x: getattr(arguments, x) for x in names},
+    )
+    result = predict(arguments.model, inputs, arguments.out, settings, **options)
+    if len(result.metrics):
+        print_summary({"metrics": result.metrics}, result.classes, result.positive)
+    print(f"The scores are in {arguments.out}.")
+    if result.failures:
+        print(
+            f"octdl: These were not scored:{listing(list(result.failures.values()))}",
+            file=sys.stderr,
+        )
+    return 2 if result.failures else 0
 
 
 def _show(study: "Study") -> None:

@@ -23,7 +23,7 @@ _WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to write to, which becomes `target` only if the block finishes."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid4().hex[:12]}{target.suffix}")
+    draft = target.with_name(f".{uuid4().hex[:12]}.part")
     try:
         yield draft
         draft.replace(target)
@@ -45,8 +45,8 @@ def read_json(source: Path) -> Any:
 
 
 def write_array(target: Path, array: np.ndarray) -> None:
-    with replacing(target) as draft:
-        np.save(draft, array)
+    with replacing(target) as draft, draft.open("wb") as file:
+        np.save(file, array)
 
 
 def write_csv(target: Path, table: pd.DataFrame) -> None:
@@ -82,11 +82,12 @@ def _cells(column: pd.Series) -> pl.Series:
     return pl.Series([*(text or None for text in texts), None], dtype=pl.String)[codes]
 
 
-def safe_name(name: str) -> str:
+def safe_name(name: str, *, keep_end: bool = False) -> str:
     """A file name that is valid, and differs for different names, on every file system."""
     if re.fullmatch(r"[a-z0-9_]{1,40}", name) and not re.fullmatch(_WINDOWS_DEVICES, name):
         return name
-    plain = re.sub(r"[^a-z0-9]+", "_", name.lower())[:40].strip("_")
+    plain = re.sub(r"[^a-z0-9]+", "_", name.lower())
+    plain = (plain[-40:] if keep_end else plain[:40]).strip("_")
     return f"{plain}-{digest_of_value(name)[:6]}"
 
 

@@ -118,7 +118,11 @@ def scored_study(folder, table, methods, *, seeds=1, folds=3, frames=1, settings
     scans = scans.assign(position=scans["frame"])[list(SCAN_COLUMNS)]
     study, sources = StudyFolder(folder / "study"), labels.rows[list(COLUMNS)].assign(digest="")
     study.adopt_data(
-        labels, sources, Loaded(scans, [], None, [None, None], False, {}), labels.classes[-1]
+        labels,
+        sources,
+        Loaded(scans, [], None, [None, None], False, {}),
+        settings_of().data,
+        labels.classes[-1],
     )
     split = settings_of(f"split.folds={folds}").split
     label, rng = pd.Index(labels.classes).get_indexer(scans["label"]), np.random.default_rng(0)

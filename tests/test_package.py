@@ -19,6 +19,7 @@ LAYERS = [
     "methods",
     "report",
     "study",
+    "deploy",
 ]
 
 

@@ -2,6 +2,7 @@
 # Luo et al. (2022), doi:10.1002/jbio.202100349
 method:
   _target_: octdl.methods.resnet.ResNet
+  weights: null  # an exported resnet to start from
   separable: false
   dropout: 0.5
   input_size: [256, 128]  # rows, columns

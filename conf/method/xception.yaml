@@ -4,7 +4,7 @@ method:
   _target_: octdl.methods.xception.Xception
   backbone: legacy_xception  # any timm name
   pretrained: true
-  weights: null     # a local file to start from instead of a download
+  weights: null     # a local file or an exported model to start from instead of a download
   input_size: null  # square side; null is 299, or the one size that a backbone accepts
   roi:
     depth_px: 224

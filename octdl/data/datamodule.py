@@ -7,8 +7,8 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from octdl.data.crops import SCAN, CropDataset, Crops, Preprocessing
-from octdl.data.samplers import TrainingSampler, in_batches
+from octdl.data.crops import SCAN, CropDataset, Crops, Preprocessing, in_batches
+from octdl.data.samplers import TrainingSampler
 from octdl.data.scans import LabelledScans
 from octdl.errors import InputError
 from octdl.imaging.intensity import IntensityMap
@@ -40,9 +40,15 @@ class FoldDataModule(LightningDataModule):
         self.intensity = IntensityMap.fit((s.scale, s.low, s.high) for s in self.train.scans)
 
     def serve_crops(
-        self, preprocessing: Preprocessing, *, batch_size: int, oversample: bool, flip: bool
+        self,
+        preprocessing: Preprocessing,
+        input_size: tuple[int, int],
+        *,
+        batch_size: int,
+        oversample: bool,
+        flip: bool,
     ) -> None:
-        self._input_size, self._batch_size = preprocessing.input_size, batch_size
+        self._input_size, self._batch_size = input_size, batch_size
         # One dataset for both sides: a box's scan number then also finds its label.
         self._crops = CropDataset([*self.train.scans, *self.val.scans], preprocessing)
         labels = np.concatenate([self.train.labels, self.val.labels])
@@ -88,7 +94,7 @@ class FoldDataModule(LightningDataModule):
 
     def _loader(self, batches: Iterable[np.ndarray]) -> DataLoader[Crops]:
         return DataLoader(
-            self._crops,
+            self._crops,  # type: ignore[arg-type]
             batch_size=None,
             sampler=batches,
             num_workers=self._workers,

@@ -1,6 +1,9 @@
 """From a label table's rows to B-scans in the store, all with one pixel size."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,13 +43,24 @@ class Intake:
     """Two steps, so that a study can refuse the wrong data before any scan is decoded."""
 
     def __init__(self, rows: pd.DataFrame, store: Store, settings: DataSettings) -> None:
+        """Rows that come with a `digest` are a study's own, and need no file if they are stored."""
         self._store, self._settings = store, settings
         readers = settings.readers(list(rows["scanner"].unique()))
-        scans = rows[["file", "scanner"]].drop_duplicates()
-        requests = [(file, readers[scanner]) for file, scanner in scans.itertuples(index=False)]
-        digests = store.digests(requests)
+        scans = rows.assign(digest=rows.get("digest", "")).drop_duplicates(["file", "scanner"])
+        requests = [(x["file"], readers[x["scanner"]]) for x in scans.to_dict("records")]
+        digests = scans["digest"].tolist()
+        unknown = [at for at, digest in enumerate(digests) if not (digest and store.holds(digest))]
+        for at, digest in zip(
+            unknown, store.digests([requests[at] for at in unknown]), strict=True
+        ):
+            if digests[at] not in ("", digest):
+                raise InputError(
+                    f"{requests[at][0]} is missing or has changed, and the study's cache lacks it."
+                )
+            digests[at] = digest
         self._requests = dict(zip(digests, requests, strict=True))
-        self._rows = rows.merge(scans.assign(digest=digests), how="left")
+        found = scans[["file", "scanner"]].assign(digest=digests)
+        self._rows = rows.drop(columns="digest", errors="ignore").merge(found, how="left")
 
     @property
     def sources(self) -> pd.DataFrame:
@@ -76,7 +90,7 @@ class Intake:
         pixel_um = [_common(originals[name], getattr(self._settings, name)) for name in SIZES]
         zooms = np.ones((len(rows), 2))
         if self._settings.resample:
-            zooms = _zooms(originals[list(SIZES)].to_numpy(), pixel_um, rows["path"])
+            zooms = zooms_to(originals[list(SIZES)].to_numpy(), pixel_um, rows["path"])
         shapes = np.maximum(([x.shape[1:] for x in rows["entry"]] * zooms).round(), 1).astype(int)
         wanted = list(zip(rows["entry"], map(tuple, shapes.tolist()), strict=True))
         distinct = list(dict.fromkeys(wanted))
@@ -124,22 +138,28 @@ def _common(sizes_um: pd.Series, wanted: float | None) -> float | None:
     return wanted or (None if np.isnan(median) else round(float(median), 6))
 
 
-def _zooms(sizes_um: np.ndarray, pixel_um: list[float | None], paths: pd.Series) -> np.ndarray:
+def zooms_to(
+    sizes_um: np.ndarray, pixel_um: list[float | None], paths: Sequence[str]
+) -> np.ndarray:
     zooms = np.nan_to_num(sizes_um / np.array(pixel_um, float), nan=1)
     if (extreme := (np.maximum(zooms, 1 / zooms) > _MOST_ZOOM).any(axis=1)).any():
         raise InputError(
             f"These scans' pixel sizes are over {_MOST_ZOOM} times off the common {pixel_um} µm. "
             "Correct axial_um and lateral_um, or set data.resample=false:"
-            + listing(list(paths[extreme]))
+            + listing(list(compress(paths, extreme)))
         )
     return np.where(abs(zooms - 1) > _SAME_SIZE, zooms, 1)
 
 
+def zoomed_columns(row: Mapping[str, Any], width: int, original_width: int) -> slice:
+    zoom = width / original_width
+    start = min(round(row["first_column"] * zoom), width - 1)
+    return slice(start, max(round((row["last_column"] + 1) * zoom), start + 1))
+
+
 def _bscans(row: dict, volume: StoredVolume, axial_um: float | None) -> list[Bscan]:
-    zoom = volume.shape[2] / row["entry"].shape[2]
-    start = min(round(row["first_column"] * zoom), volume.shape[2] - 1)
-    columns = slice(start, max(round((row["last_column"] + 1) * zoom), start + 1))
-    measured = volume.measurements()[["low", "high", "has_tissue"]].tolist()
+    columns = zoomed_columns(row, volume.shape[2], row["entry"].shape[2])
+    measured = volume.measurements()[["low", "high"]].tolist()
     frames = range(volume.shape[0])[row["first_frame"] : row["last_frame"] + 1]
     return [Bscan(volume, n, columns, axial_um, row["scanner"], *measured[n]) for n in frames]
 

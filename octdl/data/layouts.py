@@ -1,6 +1,7 @@
 """Where on a B-scan a network looks: a window under the surface, or vertical strips."""
 
-from typing import Annotated, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -9,7 +10,7 @@ from octdl.data.scans import Bscan
 from octdl.imaging import rois
 from octdl.imaging.outlines import Line, along, around, below
 from octdl.imaging.rois import Roi
-from octdl.settings import Settings
+from octdl.settings import Settings, checked
 
 Side = Annotated[int, Field(gt=0, le=8192)]
 """The length of an ROI's or a network input's side, in pixels."""
@@ -87,7 +88,9 @@ class Strips(Layout):
         pixels, top = scan.pixels(), self.top_row
         if top is None:
             lowest_top = max(len(pixels) - self.depth_px, 0)
-            top = min(rois.highest_useful_top(scan.surface(), self.depth_px), lowest_top)
+            top = lowest_top and min(
+                rois.highest_useful_top(scan.surface(), self.depth_px), lowest_top
+            )
         return rois.strips(
             pixels,
             count=self.count,
@@ -96,3 +99,8 @@ class Strips(Layout):
             min_brightness=self.min_brightness,
             black=black,
         )
+
+
+def layout_from(values: Mapping[str, Any]) -> Layout:
+    """Whichever kind of layout the values of `method.roi` describe."""
+    return checked(Strips if "count" in values else Window, values, "method.roi.")

@@ -23,7 +23,7 @@ def matches(folder: Path, pattern: str) -> tuple[pd.DataFrame, list[str]]:
     """The `path` and fields of each scan or folder of frames that matches, and the other scans."""
     expression = _expression(pattern)
     rows, strays = {}, []
-    for file in _scan_files(folder):
+    for file in scan_files(folder):
         for path in (file, PurePosixPath(file).parent.as_posix()):
             if path != "." and (match := expression.fullmatch(unicodedata.normalize("NFC", path))):
                 rows[path] = {name: text.strip() for name, text in match.groupdict().items()}
@@ -52,12 +52,12 @@ def _expression(pattern: str) -> re.Pattern[str]:
     return re.compile("".join(parts), re.IGNORECASE)
 
 
-def _scan_files(folder: Path) -> Iterator[str]:
+def scan_files(folder: Path) -> Iterator[str]:
     """Hidden files aside, and octdl's own output."""
     for parent, folders, files in os.walk(folder, followlinks=True):
         here = Path(parent)
         loops = here.is_symlink() and here.parent.resolve().is_relative_to(here.resolve())
-        if loops or (here != folder and {"study.json", "inspect.html"} & set(files)):
+        if loops or (here != folder and {"study.json", "inspect.html", "volumes.csv"} & set(files)):
             folders.clear()
             continue
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))

@@ -81,7 +81,7 @@ def _bad_parts(rows: list[_Row]) -> Iterator[tuple[_Row, str]]:
             if part[first] > part[last]:
                 yield row, f"{first} is past {last}"
     for file, parts in parts_by_file.items():
-        if (folder := str(Path(file).parent)) in parts_by_file:
+        if (folder := str(Path(file).parent)) in parts_by_file and not Path(file).is_dir():
             other = parts_by_file[folder][0]["place"]
             yield parts[0], f"{parts[0]['path']} is also a frame of the folder in {other}"
         for a, b in combinations(parts, 2):

@@ -1,17 +1,11 @@
-"""Which boxes are drawn, for training and for test-time augmentation."""
+"""Which boxes are drawn for training."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from torch.utils.data import Sampler
 
-from octdl.data.crops import SCAN, CropDataset
-
-_TTA_SEED = 0
-
-
-def in_batches(rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
-    return [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+from octdl.data.crops import SCAN, CropDataset, in_batches
 
 
 class TrainingSampler(Sampler[np.ndarray]):
@@ -56,15 +50,3 @@ class TrainingSampler(Sampler[np.ndarray]):
             position, size, coin = rng.random((3, len(rows)))
             flip = (coin < 0.5) & self._flip
             yield self._dataset.augmented(self._boxes[rows], position, size, flip)
-
-
-def tta_boxes(dataset: CropDataset, *, draws: int, flip: bool) -> np.ndarray:
-    """`draws` augmented copies of every box, spread across the scan and flipped in turn.
-
-    All scans get the same random numbers, so no score depends on what else is being scored.
-    """
-    rng = np.random.default_rng(_TTA_SEED)
-    position, size = (np.arange(draws) + rng.random((2, draws))) / draws
-    flips = (np.arange(draws) % 2 == 1) & flip
-    per_box = (np.tile(x, len(dataset.boxes)) for x in (position, rng.permutation(size), flips))
-    return dataset.augmented(dataset.boxes.repeat(draws, axis=0), *per_box)

@@ -1,26 +1,40 @@
-"""Single B-scans of the store: what methods are given."""
+"""Single B-scans: what methods are given."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from octdl.data.store import StoredVolume
+from octdl.data.store import StoredVolume, SurfaceSettings
+from octdl.evaluation.aggregation import has_one_label
 from octdl.imaging.intensity import Scale
+
+
+class HeldVolume:
+    """Frames in memory, to be scored once. Surfaces and features are worked out when asked for."""
+
+    def __init__(
+        self, pixels: np.ndarray, ascans: np.ndarray | None, dtype: str, rule: SurfaceSettings
+    ) -> None:
+        self.shape, self.dtype = pixels.shape, dtype
+        self.pixels, self.ascans = lambda: pixels, lambda: ascans
+        self.surface = cache(lambda frame: rule.found(pixels[frame]))
+        self.features: dict[Any, Any] = {}
 
 
 @dataclass(frozen=True, slots=True)
 class Bscan:
     """The annotated columns of one frame. It knows neither its label nor its patient."""
 
-    volume: StoredVolume
+    volume: StoredVolume | HeldVolume
     frame: int
     columns: slice
     axial_um: float | None
     scanner: str
     low: float
     high: float
-    has_tissue: bool
 
     @property
     def dtype(self) -> str:
@@ -31,9 +45,18 @@ class Bscan:
         return Scale(self.scanner, self.dtype)
 
     @property
+    def has_tissue(self) -> bool:
+        return self.volume.surface(self.frame)[1]
+
+    @property
+    def stored(self) -> StoredVolume:
+        assert isinstance(self.volume, StoredVolume)
+        return self.volume
+
+    @property
     def source(self) -> tuple[str, int, int, int]:
         """The store's entry, the frame, and the start and stop of the columns."""
-        return self.volume.digest, self.frame, self.columns.start, self.columns.stop
+        return self.stored.digest, self.frame, self.columns.start, self.columns.stop
 
     @property
     def is_blank(self) -> bool:
@@ -49,7 +72,7 @@ class Bscan:
         return self.volume.pixels()[self.frame, :, self.columns]
 
     def surface(self) -> np.ndarray:
-        return self.volume.measurements()["surface"][self.frame, self.columns]
+        return self.volume.surface(self.frame)[0][self.columns]
 
 
 @dataclass(frozen=True)
@@ -61,6 +84,11 @@ class LabelledScans:
     """Each B-scan's class number."""
     units: Mapping[str, np.ndarray]
     """For each level, a number that B-scans of one volume, area or patient share."""
+
+    @property
+    def levels(self) -> list[str]:
+        """Those whose every unit has one label. Only for all of a study's B-scans."""
+        return [level for level, units in self.units.items() if has_one_label(units, self.labels)]
 
     def take(self, rows: np.ndarray) -> "LabelledScans":
         units = {level: numbers[rows] for level, numbers in self.units.items()}

@@ -64,8 +64,26 @@ def make_splits(
 
     Only the groups and their classes matter, not how many scans they have or in what order.
     """
-    groups = groups_of(scans, settings.by)
-    blocks = _linked(groups, links if settings.by == "patient" else ())
+    groups, links = groups_of(scans, settings.by), links if settings.by == "patient" else ()
+    leaders = _leaders(groups.drop_duplicates(), links)
+    if settings.scheme_for(scans) == "fixed":
+        _check_links(_given_roles(scans, groups, settings.by), links, "The split column")
+    # Copies follow their leader, which leaves everyone else's side as it would be without them.
+    splits = _dealt(scans, groups, groups, settings, seed)
+    roles = splits.set_index(["fold", "group"])["role"]
+    splits["role"] = roles.reindex([splits["fold"], splits["group"].map(leaders)]).to_numpy()
+    try:
+        check_splits(splits, scans, settings, links)
+    except InputError:  # that has emptied a side, so linked patients are dealt as one
+        splits = _dealt(scans, groups, groups.map(leaders), settings, seed)
+        check_splits(splits, scans, settings, links)
+    return splits
+
+
+def _dealt(
+    scans: pd.DataFrame, groups: pd.Series, blocks: pd.Series, settings: SplitSettings, seed: int
+) -> pd.DataFrame:
+    """Each group gets the role of its block."""
     judged = settings.may_judge(scans)
     presence = scans[judged].groupby([blocks[judged], "label"]).size().unstack(fill_value=0) > 0
     has_class = presence.to_numpy()
@@ -73,7 +91,6 @@ def make_splits(
 
     if settings.scheme_for(scans) == "fixed":
         given = _given_roles(scans, groups, settings.by)
-        _check_links(given, links if settings.by == "patient" else (), "The split column")
         folds, unjudged = [given[presence.index].to_numpy(dtype=object)], given.to_numpy()
     else:
         _check_counts(presence, settings)
@@ -89,12 +106,10 @@ def make_splits(
     members = pd.DataFrame({"patient": scans["patient"], "block": blocks}).groupby(groups).first()
     places = presence.index.get_indexer(members.pop("block"))
     members = members.reset_index(names="group")
-    splits = pd.concat(
+    return pd.concat(
         members.assign(fold=fold, role=np.where(places < 0, unjudged, roles[places]))
         for fold, roles in enumerate(folds)
     )[["fold", "group", "patient", "role"]].reset_index(drop=True)
-    check_splits(splits, scans, settings, links)
-    return splits
 
 
 def check_splits(
@@ -119,15 +134,12 @@ def check_splits(
             raise InputError(f"{too_few}: fold {fold} has none of class {missing[0]} to train on.")
 
 
-def _linked(groups: pd.Series, links: Links) -> pd.Series:
-    """Each row's group, or the first of those that it is linked with."""
-    sets = DisjointSet(name for pair in links for name in pair)
+def _leaders(groups: pd.Series, links: Links) -> dict[str, str]:
+    """For each group, the first of those that it is linked with, itself included."""
+    sets = DisjointSet(groups)
     for pair in links:
         sets.merge(*pair)
-    firsts = {
-        name: first for linked in sets.subsets() for first in [min(linked)] for name in linked
-    }
-    return groups.map(firsts).fillna(groups).astype(str).rename("block") if firsts else groups
+    return {name: first for linked in sets.subsets() for first in [min(linked)] for name in linked}
 
 
 def _check_links(roles: pd.Series, links: Links, whose: str) -> None:

@@ -21,7 +21,7 @@ from octdl.imaging.otsu import surface_of, tissue_mask
 from octdl.imaging.polar import looks_circular
 from octdl.imaging.quality import QUALITY, looks_upside_down, quality
 from octdl.imaging.resampling import resampled
-from octdl.imaging.surface import trace_surface
+from octdl.imaging.surface import Surface, trace_surface
 from octdl.io.readers import files_of, format_of, read_scan
 from octdl.io.settings import ReaderSettings
 from octdl.io.volume import check_size
@@ -37,6 +37,14 @@ class SurfaceSettings(Settings):
     opening_px: PositiveInt
     min_object_px: NonNegativeInt
     median_px: PositiveInt
+
+    def found(self, bscan: np.ndarray, traced: Surface | None = None) -> tuple[np.ndarray, bool]:
+        """The surface by this rule, and whether there is tissue. `traced` saves work."""
+        if self.rule == "otsu":
+            mask = tissue_mask(bscan, **self.model_dump(exclude={"rule", "median_px"}))
+            return surface_of(mask, self.median_px), bool(mask.any())
+        traced = traced or trace_surface(bscan)
+        return traced.rows, not np.isnan(traced.support)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +70,11 @@ class StoredVolume:
 
     def pixels(self) -> np.ndarray:
         return _mapped(self.file("pixels"), self.shape, np.dtype(self.dtype))
+
+    def surface(self, frame: int) -> tuple[np.ndarray, bool]:
+        """Its rows, and whether there is tissue."""
+        record = self.measurements()[frame]
+        return record["surface"], bool(record["has_tissue"])
 
     def measurements(self) -> np.ndarray:
         """One record per frame, as in `_measurements_dtype`."""
@@ -95,6 +108,9 @@ class Store:
             return digest_of_value([self._index[stamp], stated]) if stated else self._index[stamp]
 
         return in_parallel(digest, scans, "Checking scans")
+
+    def holds(self, digest: str) -> bool:
+        return (self._folder / "about" / f"{digest}.json").exists()
 
     def decoded(
         self, scans: Mapping[str, tuple[str, ReaderSettings]]
@@ -132,7 +148,7 @@ class Store:
                 ascans = np.ascontiguousarray(volume.ascans, np.complex64)
                 write_array(self._folder / "ascans" / f"{digest}.npy", ascans)
             write_array(
-                self._folder / "pixels" / f"{digest}.npy", pixels := _storable(volume.pixels)
+                self._folder / "pixels" / f"{digest}.npy", pixels := storable(volume.pixels)
             )
             about = {
                 name: getattr(volume, name)
@@ -146,15 +162,10 @@ class Store:
         return StoredVolume(surfaces=self._surfaces, digest=digest, **about)
 
     def _measure(self, pixels: np.ndarray) -> np.ndarray:
-        settings = self._surface
         measurements = np.zeros(len(pixels), _measurements_dtype(pixels.shape[2]))
         for frame, bscan in enumerate(pixels):
             traced, record = trace_surface(bscan), measurements[frame]
-            record["surface"], record["has_tissue"] = traced.rows, not np.isnan(traced.support)
-            if settings.rule == "otsu":
-                mask = tissue_mask(bscan, **settings.model_dump(exclude={"rule", "median_px"}))
-                record["surface"] = surface_of(mask, settings.median_px)
-                record["has_tissue"] = mask.any()
+            record["surface"], record["has_tissue"] = self._surface.found(bscan, traced)
             record["low"], record["high"] = bscan.min(), bscan.max()
             record["quality"] = quality(bscan, record["surface"], traced)
             if frame == len(pixels) // 2:  # one frame speaks for the file
@@ -170,7 +181,7 @@ def _measurements_dtype(width: int) -> np.dtype:
     )
 
 
-def _storable(pixels: np.ndarray) -> np.ndarray:
+def storable(pixels: np.ndarray) -> np.ndarray:
     """8- and 16-bit pixels as they are; anything else as finite float32."""
     if pixels.dtype.kind in "ui" and pixels.itemsize <= 2:
         return np.ascontiguousarray(pixels, pixels.dtype.name)

@@ -34,6 +34,7 @@ class LabelTable:
     unmatched: Unmatched
     has_patients: bool
     """If not, each volume stands in for a patient."""
+    root: Path
 
     @property
     def classes(self) -> list[str]:
@@ -57,12 +58,13 @@ def read_label_table(
     sheet: str | None = None,
     needs_patients: bool = True,
     needs_files: bool = True,
+    needs_labels: bool = True,
 ) -> LabelTable:
     """All bad rows are refused in one message."""
     cells, unmatched = read_cells(source, columns, sheet)
     file, has_patients = source.file, "patient" in cells
-    for name in ("path", "label", "patient") if needs_patients else ("path", "label"):
-        if name not in cells:
+    for name, needed in {"path": True, "label": needs_labels, "patient": needs_patients}.items():
+        if needed and name not in cells:
             whose = f"--pattern has no {{{name}}}, and {file}" if source.pattern else str(file)
             advice = f"Add it, or name yours with data.columns.{name}=TITLE."
             raise InputError(
@@ -75,12 +77,12 @@ def read_label_table(
     if not has_patients:
         rows["patient"] = rows["volume"].where(rows["volume"] != "", rows["path"])
     excluded = ~rows["exclude"].map(identity).isin(["", "0", "false", "no"])
-    unused = excluded | (rows["label"] == "")
+    unused = excluded | ((rows["label"] == "") & needs_labels)
     left_out = rows[["path", "patient"]].assign(reason=rows.pop("exclude").where(excluded, ""))
     if (rows := rows[~unused].copy()).empty:
         raise InputError(f"{file} has no row with a label that is not excluded.")
 
-    rows["file"] = _located(source.root, rows["path"])
+    rows["file"] = located(source.root, rows["path"])
     rows["split"] = rows["split"].map(identity).replace({"validation": "val", "training": "train"})
     refuse_bad_rows(file, rows, needs_files)
     rows = rows.assign(
@@ -97,7 +99,7 @@ def read_label_table(
     others["label"], rows["label"] = rows["label"], _merged(rows["label"], classes)
     order = rows.sort_values(["patient", "path", *BOUNDS]).index
     rows, others = (table.loc[order].reset_index(drop=True) for table in (rows, others))
-    return LabelTable(rows, others, left_out[unused], unmatched, has_patients)
+    return LabelTable(rows, others, left_out[unused], unmatched, has_patients, source.root)
 
 
 def positive_class(classes: Sequence[str], wanted: str | None) -> str:
@@ -110,7 +112,7 @@ def positive_class(classes: Sequence[str], wanted: str | None) -> str:
     raise InputError(f"data.positive={wanted} is not one of the classes: {', '.join(classes)}.")
 
 
-def _located(root: Path, paths: pd.Series) -> list[str]:
+def located(root: Path, paths: pd.Series) -> list[str]:
     """Where each path leads. As on Windows and macOS, its case and Unicode form may be off."""
 
     @cache
@@ -120,13 +122,13 @@ def _located(root: Path, paths: pd.Series) -> list[str]:
             found.setdefault(identity(entry.name), []).append(entry)
         return found
 
-    def located(path: Path) -> Path:
+    def found_at(path: Path) -> Path:
         if path.exists() or path == path.parent:
             return path
-        alike = entries(located(path.parent)).get(identity(path.name), [])
+        alike = entries(found_at(path.parent)).get(identity(path.name), [])
         return alike[0] if len(alike) == 1 else path
 
-    return [str(located(root / path).resolve()) for path in paths]
+    return [str(found_at(root / path).resolve()) for path in paths]
 
 
 def _one_spelling(names: pd.Series) -> pd.Series:

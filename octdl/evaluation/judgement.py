@@ -5,6 +5,7 @@ patient, label`, the class probabilities `p0, p1, ...`, and the same without tes
 as `plain0, plain1, ...`. Patients and labels are numbers.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,9 +53,17 @@ def decisions(scores: pd.DataFrame, positive: int) -> pd.DataFrame:
                 thresholds[prefix][rows] = validation_threshold(*evidence)
             if prefix == "p" and len(val):
                 thresholds["clearing"][rows] = clearing_threshold(*evidence)
+    return decided_by(scores, positive, thresholds)
+
+
+def decided_by(
+    scores: pd.DataFrame, positive: int, thresholds: Mapping[str, np.ndarray]
+) -> pd.DataFrame:
+    """As `decisions`, with each row's `p`, `plain` and `clearing` thresholds given."""
     columns = {f"{name}_threshold": values for name, values in thresholds.items()}
-    for prefix, values in probabilities.items():
-        columns[f"{prefix}_predicted"] = decide(values, positive, thresholds[prefix])
+    for prefix in ("p", "plain"):
+        probabilities = probabilities_of(scores, prefix)
+        columns[f"{prefix}_predicted"] = decide(probabilities, positive, thresholds[prefix])
     return scores.assign(**columns)
 
 
@@ -95,3 +104,11 @@ def judged_by_level(
             unscored=decided.loc[at_level & testing & ~scored, "unit"].nunique(),
         )
     return judged
+
+
+def worst_mistakes(decided: pd.DataFrame, count: int = 4) -> pd.DataFrame:
+    """The wrong test B-scans with the lowest `score` for their own class, one per patient."""
+    wrong = decided.query("role == 'test' and level == 'bscan' and p_predicted != label")
+    own = probabilities_of(wrong)[np.arange(len(wrong)), wrong["label"]]
+    ranked = wrong.assign(score=own).dropna(subset="score").sort_values("score", kind="stable")
+    return ranked.drop_duplicates("patient")[:count]

@@ -28,9 +28,7 @@ def tile_features(band: np.ndarray, dynamic_range_db: float = 50.0) -> pd.Series
     A difference of 1 in `band` is `dynamic_range_db`.
     Names are `family_scale_tile_feature_summary`.
     """
-    logarithmic = with_a_whole_tile(np.asarray(band, np.float64))
-    linear = np.exp((logarithmic - np.nanmax(logarithmic)) * (dynamic_range_db / 10 * np.log(10)))
-    scaled = np.stack([_scaled(logarithmic), _scaled(linear)])
+    scaled = _both_scales(band, dynamic_range_db)
     per_width = []
     for width in TILE_WIDTHS:
         tiles = tiles_of(scaled, width)
@@ -38,6 +36,18 @@ def tile_features(band: np.ndarray, dynamic_range_db: float = 50.0) -> pd.Series
         per_tile = _per_tile(tiles.reshape(-1, TILE_ROWS, width)).reshape(*tiles.shape[:2], -1)
         per_width.append(summarise(np.concatenate(per_tile, axis=1).T).ravel())
     return pd.Series(np.concatenate(per_width), _names())
+
+
+def tile_maps(band: np.ndarray, dynamic_range_db: float) -> dict[str, np.ndarray]:
+    """Each feature in every tile, `[down, across]`, under its name without a summary."""
+    scaled, maps = _both_scales(band, dynamic_range_db), []
+    for width in TILE_WIDTHS:
+        for tiles in tiles_of(scaled, width):
+            values = _per_tile(np.nan_to_num(tiles))
+            values[np.isnan(tiles).any(axis=(1, 2))] = np.nan
+            maps += list(values.T.reshape(values.shape[1], scaled.shape[1] // TILE_ROWS, -1))
+    names = (name.rpartition("_")[0] for name in _names()[:: len(SUMMARIES)])
+    return dict(zip(names, maps, strict=True))
 
 
 def with_a_whole_tile(band: np.ndarray) -> np.ndarray:
@@ -82,6 +92,12 @@ def box_counts(tiles: np.ndarray) -> np.ndarray:
         boxes = boxes[:, ::2] | boxes[:, 1::2]
         counts.append(boxes.sum(axis=(0, 1)))
     return np.transpose(counts)
+
+
+def _both_scales(band: np.ndarray, dynamic_range_db: float) -> np.ndarray:
+    logarithmic = with_a_whole_tile(np.asarray(band, np.float64))
+    linear = np.exp((logarithmic - np.nanmax(logarithmic)) * (dynamic_range_db / 10 * np.log(10)))
+    return np.stack([_scaled(logarithmic), _scaled(linear)])
 
 
 def _scaled(band: np.ndarray) -> np.ndarray:

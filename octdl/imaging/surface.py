@@ -29,6 +29,7 @@ _THRESHOLD_SHARE = 0.3  # of the way from air to tissue; a first layer may be fa
 _BLUR_PX, _EDGE_SHARE = 4, 0.75
 _NOISE_SDS = 1.5
 _GOOD_FITNESS = 0.6
+_PLAIN_SHARE = 0.3  # of a scan's variance
 
 
 class NoTissueWarning(UserWarning):
@@ -54,6 +55,13 @@ def find_surface(bscan: np.ndarray) -> np.ndarray:
     if np.isnan(surface.support):
         warnings.warn("No tissue found: the surface is row 0", NoTissueWarning, stacklevel=2)
     return surface.rows
+
+
+def shows_tissue(bscan: np.ndarray) -> bool:
+    """Quick where rows plainly differ by more than their noise explains."""
+    sample = np.asarray(bscan[:, :: max(bscan.shape[1] // 32, 1)], np.float32)
+    plain = sample.mean(axis=1).var() > _PLAIN_SHARE * sample.var() + sample.var() / len(sample.T)
+    return bool(plain) or not np.isnan(trace_surface(bscan).support)
 
 
 def trace_surface(bscan: np.ndarray) -> Surface:

@@ -1,6 +1,6 @@
 """Formats that hold bare arrays: NumPy, MATLAB, HDF5 and headerless binary."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -12,13 +12,13 @@ import numpy as np
 from octdl.imaging.fringes import decibels
 from octdl.io.fringes import from_fringes
 from octdl.io.settings import MOST_UM, ReaderSettings
-from octdl.io.volume import Volume, check_bytes, check_size
+from octdl.io.volume import Volume, check_bytes, check_size, part_slices
 
 _AXES = ("frame", "depth", "width")
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-_LEAST_JUDGED_PX = 32
+_LEAST_JUDGED_PX, _JUDGED_FRAMES = 32, 64
 _DOUBT_RATIO = 3
 
 
@@ -27,18 +27,24 @@ class _Array(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    load: Callable[[], np.ndarray]
+    load: Callable[..., np.ndarray]
+    can_slice: bool = False
+    """Whether `load` takes an index, and then reads only that part."""
 
 
-def read_npy(file: Path, settings: ReaderSettings) -> Volume:
+def read_npy(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
     with file.open("rb") as handle:
         shape, dtype = _npy_header(handle)
         if file.stat().st_size - handle.tell() < prod(shape) * dtype.itemsize:
             raise ValueError("it is cut short")
-    return _volume(_Array(shape, dtype, partial(np.load, file, allow_pickle=False)), settings)
+
+    def load(index: Any = ()) -> np.ndarray:  # mapped anew each time, so that its pages are let go
+        return np.array(np.load(file, mmap_mode="r", allow_pickle=False)[index])
+
+    return _parts(_Array(shape, dtype, load, can_slice=True), settings, part_bytes)
 
 
-def read_npz(file: Path, settings: ReaderSettings) -> Volume:
+def read_npz(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
     with ZipFile(file) as archive, np.load(file, allow_pickle=False) as content:
         check_bytes(sum(member.file_size for member in archive.infolist()))
         arrays = {}
@@ -47,11 +53,12 @@ def read_npz(file: Path, settings: ReaderSettings) -> Volume:
                 arrays[name] = _Array(*_npy_header(handle), partial(content.get, name))
             check_bytes(prod(arrays[name].shape) * arrays[name].dtype.itemsize)
         if "fringes" in arrays and not settings.variable:
-            return from_fringes(dict(content))
-        return _chosen(arrays, settings)
+            yield from_fringes(dict(content))
+        else:
+            yield from _chosen(arrays, settings, part_bytes)
 
 
-def read_matlab(file: Path, settings: ReaderSettings) -> Volume:
+def read_matlab(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
     import h5py
     from scipy.io import loadmat, whosmat
 
@@ -60,23 +67,25 @@ def read_matlab(file: Path, settings: ReaderSettings) -> Volume:
         return array if np.iscomplexobj(array) else array.astype(_MATLAB_TYPES[kind], copy=False)
 
     if h5py.is_hdf5(file):
-        return read_hdf5(file, settings, matlab=True)
+        return read_hdf5(file, settings, part_bytes, matlab=True)
     arrays = {
         name: _Array(shape, np.dtype(_MATLAB_TYPES[kind]), partial(load, name, kind))
         for name, shape, kind in whosmat(file)
         if kind in _MATLAB_TYPES
     }
-    return _chosen(arrays, settings, matlab=True)
+    return _chosen(arrays, settings, part_bytes, matlab=True)
 
 
-def read_hdf5(file: Path, settings: ReaderSettings, *, matlab: bool = False) -> Volume:
+def read_hdf5(
+    file: Path, settings: ReaderSettings, part_bytes: float, *, matlab: bool = False
+) -> Iterator[Volume]:
     import h5py
 
-    def load(dataset: h5py.Dataset) -> np.ndarray:
+    def load(dataset: h5py.Dataset, index: tuple = ()) -> np.ndarray:
         if dataset.external or dataset.is_virtual:
             raise ValueError("its array lies in other files")
         check_bytes(prod(dataset.chunks or (1,)) * dataset.dtype.itemsize)
-        array = np.asarray(dataset[()])
+        array = np.asarray(dataset[index[:: -1 if matlab else 1]])
         if array.dtype.names:
             array = array["real"] + 1j * array["imag"]
         return array.T if matlab else array
@@ -86,14 +95,16 @@ def read_hdf5(file: Path, settings: ReaderSettings, *, matlab: bool = False) -> 
     def visit(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape is not None and not name.startswith("#"):
             dtype = np.dtype("c16") if item.dtype.names == ("real", "imag") else item.dtype
-            arrays[name] = _Array(item.shape[:: -1 if matlab else 1], dtype, partial(load, item))
+            arrays[name] = _Array(
+                item.shape[:: -1 if matlab else 1], dtype, partial(load, item), True
+            )
 
     with h5py.File(file, "r", locking=False) as content:
         content.visititems(visit)  # which follows no link into another file
-        return _chosen(arrays, settings, matlab=matlab)
+        yield from _chosen(arrays, settings, part_bytes, matlab=matlab)
 
 
-def read_binary(file: Path, settings: ReaderSettings) -> Volume:
+def read_binary(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
     if not settings.shape or not settings.dtype:
         raise ValueError(
             "it has no header. State its layout, as in data.reader.shape=[-1,512,1000] "
@@ -105,10 +116,10 @@ def read_binary(file: Path, settings: ReaderSettings) -> Volume:
     if prod(shape) * dtype.itemsize != size:
         raise ValueError(f"its {size:,} bytes do not fit shape {list(settings.shape)} of {dtype}")
 
-    def load() -> np.ndarray:
-        return np.fromfile(file, dtype, offset=settings.header_bytes).reshape(shape)
+    def load(index: Any = ()) -> np.ndarray:
+        return np.array(np.memmap(file, dtype, "r", settings.header_bytes, shape)[index])
 
-    return _volume(_Array(shape, dtype, load), settings)
+    return _parts(_Array(shape, dtype, load, can_slice=True), settings, part_bytes)
 
 
 def _npy_header(handle: Any) -> tuple[tuple[int, ...], np.dtype]:
@@ -122,7 +133,9 @@ def _npy_header(handle: Any) -> tuple[tuple[int, ...], np.dtype]:
     return shape, dtype
 
 
-def _chosen(arrays: Mapping[str, _Array], settings: ReaderSettings, matlab: bool = False) -> Volume:
+def _chosen(
+    arrays: Mapping[str, _Array], settings: ReaderSettings, part_bytes: float, matlab: bool = False
+) -> Iterator[Volume]:
     """The variable that the user names or the only picture, with any pixel sizes beside it."""
     numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "buifc"}
     pictures = [name for name, x in numeric.items() if sum(side > 1 for side in x.shape) > 1]
@@ -137,10 +150,12 @@ def _chosen(arrays: Mapping[str, _Array], settings: ReaderSettings, matlab: bool
         for name in MOST_UM
         if name in numeric and prod(numeric[name].shape) == 1
     }
-    return _volume(numeric[wanted[0]], settings, matlab, **sizes)
+    return _parts(numeric[wanted[0]], settings, part_bytes, matlab, **sizes)
 
 
-def _volume(array: _Array, settings: ReaderSettings, matlab: bool = False, **sizes: Any) -> Volume:
+def _parts(
+    array: _Array, settings: ReaderSettings, part_bytes: float, matlab: bool = False, **sizes: Any
+) -> Iterator[Volume]:
     shape = array.shape
     if array.dtype.kind not in "buifc":
         raise ValueError(f"it holds {array.dtype}, not numbers")
@@ -158,14 +173,25 @@ def _volume(array: _Array, settings: ReaderSettings, matlab: bool = False, **siz
         raise ValueError(f"its shape is {list(shape)}, but data.reader.axes names no frame axis")
     order = [axes.index(axis) for axis in _AXES if axis in axes]
     check_size([shape[index] for index in order], array.dtype.itemsize)
-    frames = np.array(array.load().reshape(shape).transpose(order), ndmin=3, copy=None)
-    pixels = decibels(frames) if np.iscomplexobj(frames) else frames
-    if not settings.axes and not settings.circular and (doubt := _doubt(pixels)):
+    count, sliced = shape[order[0]], array.can_slice and len(array.shape) == 3
+    frame_bytes = prod(shape) // count * array.dtype.itemsize
+    parts = part_slices(count, frame_bytes, part_bytes) if sliced else [slice(None)]
+
+    def read(part: slice) -> Volume:
+        index = tuple(part if axis == "frame" else slice(None) for axis in axes)
+        stored = array.load(index) if sliced else array.load().reshape(shape)
+        frames = np.array(stored.transpose(order), ndmin=3, copy=None)
+        if np.iscomplexobj(frames):
+            return Volume(decibels(frames), **sizes, ascans=frames)
+        return Volume(frames, **sizes)
+
+    sample = read(slice(None, None, -(-count // _JUDGED_FRAMES)) if parts[1:] else parts[0])
+    if not settings.axes and not settings.circular and (doubt := _doubt(sample.pixels)):
         raise ValueError(
             f"its shape {list(shape)} is taken as [{','.join(axes)}], but {doubt}. "
             "Name the axes in their order with data.reader.axes"
         )
-    return Volume(pixels, **sizes, ascans=frames if np.iscomplexobj(frames) else None)
+    return map(read, parts) if parts[1:] else iter([sample])
 
 
 def _doubt(pixels: np.ndarray) -> str:

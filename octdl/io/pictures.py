@@ -1,6 +1,7 @@
 """PNG, JPEG, BMP and TIFF."""
 
 import re
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from PIL import Image, ImageSequence
 
 from octdl.imaging.polar import intensity_of_colours
 from octdl.io.settings import ReaderSettings
-from octdl.io.volume import Volume, check_size
+from octdl.io.volume import Volume, check_size, part_slices
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
 _MICRONS_PER_UNIT = {"mm": 1000.0, "nm": 0.001} | dict.fromkeys(
@@ -34,7 +35,7 @@ def read_picture(file: Path, settings: ReaderSettings) -> Volume:
     return Volume(grey(frames, settings.colormap) if frames.ndim == 4 else frames)
 
 
-def read_tiff(file: Path, settings: ReaderSettings) -> Volume:
+def read_tiff(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
     with tifffile.TiffFile(file, _multifile=False) as tiff:
         # A stack written one frame at a time has one series per frame.
         stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
@@ -48,8 +49,38 @@ def read_tiff(file: Path, settings: ReaderSettings) -> Volume:
         )
         if _lacks_pages(tiff) or count < (tiff.imagej_metadata or {}).get("images", 1):
             raise ValueError("it is cut short")
-        parts = [_frames_of(series, settings.colormap) for series in stacks]
-        return Volume(parts[0] if len(parts) == 1 else np.concatenate(parts), *_pixel_um(tiff))
+        sizes = _pixel_um(tiff)
+        for series in stacks:
+            if (
+                sum(
+                    n > 1
+                    for axis, n in zip(series.axes, series.shape, strict=True)
+                    if axis not in "YXS"
+                )
+                > 1
+            ):
+                raise ValueError(
+                    f"it has the axes {series.axes}; save one stack of B-scans per file"
+                )
+            parts = part_slices(series.size // page.size, page.nbytes, part_bytes)
+            if parts[1:] and page.samplesperpixel == 1:
+                for part in parts:
+                    yield Volume(
+                        _frames_of(series, _pages(tiff, series, part), "IYX", None), *sizes
+                    )
+            else:
+                yield Volume(
+                    _frames_of(series, series.asarray(), series.axes, settings.colormap), *sizes
+                )
+
+
+def _pages(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries, part: slice) -> np.ndarray:
+    page, count = series.keyframe, part.stop - part.start
+    if series.dataoffset is None:
+        return tiff.asarray(part, series=series)
+    tiff.filehandle.seek(series.dataoffset + part.start * page.nbytes)  # which may have no page
+    dtype = tiff.byteorder + series.dtype.char
+    return tiff.filehandle.read_array(dtype, count * page.size).reshape(count, *page.shape)
 
 
 def grey(pixels: np.ndarray, colormap: str | None) -> np.ndarray:
@@ -85,8 +116,10 @@ def _lacks_pages(tiff: tifffile.TiffFile) -> bool:
     return any(tiff.filehandle.read(tiff.tiff.offsetsize))
 
 
-def _frames_of(series: tifffile.TiffPageSeries, colormap: str | None) -> np.ndarray:
-    page, pixels, axes = series.keyframe, series.asarray(), series.axes
+def _frames_of(
+    series: tifffile.TiffPageSeries, pixels: np.ndarray, axes: str, colormap: str | None
+) -> np.ndarray:
+    page = series.keyframe
     if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
         pixels = 2**page.bitspersample - 1 - pixels
     if page.colormap is not None and page.photometric == tifffile.PHOTOMETRIC.PALETTE:
@@ -94,8 +127,6 @@ def _frames_of(series: tifffile.TiffPageSeries, colormap: str | None) -> np.ndar
     # Unasked, tifffile saves a stack of three or four frames as colour planes.
     if "S" in axes and (axes, series.kind) != ("SYX", "shaped"):
         pixels = grey(np.moveaxis(pixels, axes.index("S"), -1), colormap)
-    if sum(length > 1 for length in pixels.shape[:-2]) > 1:
-        raise ValueError(f"it has the axes {axes}; save one stack of B-scans per file")
     return pixels.reshape(-1, *pixels.shape[-2:])
 
 

@@ -1,7 +1,7 @@
 """Reading a scan file or a folder of frames, whatever its format."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -19,16 +19,24 @@ from octdl.io.thorlabs import read_thorlabs
 from octdl.io.volume import Volume, check_size
 from octdl.settings import checked
 
-READERS: dict[str, Callable[[Path, ReaderSettings], Volume]] = {
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), read_picture),
+Reader = Callable[[Path, ReaderSettings, float], Iterator[Volume]]
+"""Yields a file's frames in parts of about so many bytes, if its format allows."""
+
+
+def _whole(read: Callable[[Path, ReaderSettings], Volume]) -> Reader:
+    return lambda file, settings, _: iter([read(file, settings)])
+
+
+READERS: dict[str, Reader] = {
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), _whole(read_picture)),
     **dict.fromkeys((".tif", ".tiff"), read_tiff),
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
     ".mat": arrays.read_matlab,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), arrays.read_hdf5),
     **dict.fromkeys((".raw", ".bin", ".dat", ".img"), arrays.read_binary),
-    **dict.fromkeys((".dcm", ".dicom"), read_dicom),
-    ".oct": read_thorlabs,
+    **dict.fromkeys((".dcm", ".dicom"), _whole(read_dicom)),
+    ".oct": _whole(read_thorlabs),
 }
 
 
@@ -41,21 +49,7 @@ def read(path: str | PathLike[str], **settings: Any) -> Volume:
 
 
 def read_scan(path: Path, settings: ReaderSettings) -> Volume:
-    files = files_of(path)
-    parts = [first := _read_file(files[0], settings)]
-    frames = len(first.pixels)
-    for done, file in enumerate(files[1:], start=1):
-        try:  # as if each further file held one frame
-            check_size((frames + len(files) - done, *first.pixels.shape[1:]), first.pixels.itemsize)
-        except ValueError as error:
-            raise InputError(f"{path} cannot be read: {error}.") from error
-        parts.append(other := _read_file(file, settings))
-        frames += len(other.pixels)
-        if _frame_format(other) != _frame_format(first):
-            raise InputError(
-                f"{file} is {_frame_format(other)}, but {files[0].name} is {_frame_format(first)}. "
-                "Frames in one folder must match; give each file its own row instead."
-            )
+    first, *_ = parts = list(read_parts(path, settings, np.inf))
     if len(parts) == 1:
         return first
     ascans = [part.ascans for part in parts if part.ascans is not None]
@@ -65,6 +59,26 @@ def read_scan(path: Path, settings: ReaderSettings) -> Volume:
         ascans=np.concatenate(ascans) if ascans else None,
         has_burnt_in_text=any(part.has_burnt_in_text for part in parts),
     )
+
+
+def read_parts(path: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
+    """A scan's frames in order, without holding them all where its format allows that."""
+    files, frames, expected = files_of(path), 0, None
+    for done, file in enumerate(files, start=1):
+        for part in _file_parts(file, settings, part_bytes):
+            frames, expected = frames + len(part.pixels), expected or _frame_format(part)
+            if _frame_format(part) != expected:
+                raise InputError(
+                    f"{file} is {_frame_format(part)}, but {files[0].name} is {expected}. "
+                    "Frames in one folder must match; give each file its own row instead."
+                )
+            try:  # as if each further file held one frame
+                check_size(
+                    (frames + len(files) - done, *part.pixels.shape[1:]), part.pixels.itemsize
+                )
+            except ValueError as error:
+                raise InputError(f"{path} cannot be read: {error}.") from error
+            yield part
 
 
 def files_of(path: Path) -> list[Path]:
@@ -100,14 +114,15 @@ def _frame_format(volume: Volume) -> str:
     return f"{depth}×{width} {volume.pixels.dtype if volume.ascans is None else 'fringes'}"
 
 
-def _read_file(file: Path, settings: ReaderSettings) -> Volume:
+def _file_parts(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
     try:
-        return _adjusted(READERS[format_of(file) or ""](file, settings), settings)
+        for part in READERS[format_of(file) or ""](file, settings, part_bytes):
+            yield adjusted(part, settings)
     except Exception as error:  # decoders raise many types for a damaged file
         raise InputError(f"{file} cannot be read: {first_line(error)}.") from error
 
 
-def _adjusted(volume: Volume, settings: ReaderSettings) -> Volume:
+def adjusted(volume: Volume, settings: ReaderSettings) -> Volume:
     """Apply the settings that hold for every format."""
     pixels, ascans = volume.pixels, volume.ascans
     sizes = {name: getattr(volume, name) for name in MOST_UM}

@@ -26,6 +26,12 @@ class Volume:
     """The file says that its pixels may name the patient, so no page shows them."""
 
 
+def part_slices(count: int, frame_bytes: int, part_bytes: float) -> list[slice]:
+    """`count` frames in runs of about `part_bytes`."""
+    step = int(min(max(part_bytes / max(frame_bytes, 1), 1), count))
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
 def check_size(shape: Sequence[int], pixel_bytes: int) -> None:
     """Refuse `[..., depth, width]` from its header, before anything is unpacked."""
     sides = "×".join(f"{side:,}" for side in shape)

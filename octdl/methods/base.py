@@ -1,43 +1,35 @@
 """The interface that every method, neural or handcrafted, implements."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-import numpy as np
 import pandas as pd
-from pytorch_lightning.loggers import TensorBoardLogger
 
-from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
-from octdl.evaluation.aggregation import mean_by_unit
-from octdl.imaging.outlines import Outlines, along
-from octdl.methods.trainer import build_trainer
+from octdl.methods.scorer import Scorer
 from octdl.progress import Report
 from octdl.settings import Settings
 
+if TYPE_CHECKING:  # scoring with a handcrafted method needs no torch
+    from pytorch_lightning.loggers import TensorBoardLogger
+
+    from octdl.data.datamodule import FoldDataModule
+
 SettingsT = TypeVar("SettingsT", bound=Settings)
-
-
-class Scores(NamedTuple):
-    """Probabilities `[row, class]`. A row that could not be scored is NaN."""
-
-    augmented: np.ndarray
-    plain: np.ndarray
-    """Without test-time augmentation. A method that has none gives the same array twice."""
 
 
 @dataclass(frozen=True)
 class Monitor:
     """Where a fit shows what it is doing."""
 
-    logger: TensorBoardLogger
+    logger: "TensorBoardLogger"
     report: Report
 
 
-class Method(ABC, Generic[SettingsT]):
+class Method(Scorer, Generic[SettingsT]):
     """One object serves all folds in turn: `fit` and `load` replace whatever it had learnt."""
 
     settings_type: ClassVar[type[Settings]]
@@ -57,21 +49,13 @@ class Method(ABC, Generic[SettingsT]):
 
     def prepare(self) -> None:
         """Fetch and check what `fit` needs, so that a mistake shows before any work is done."""
+        from octdl.methods.trainer import build_trainer
+
         build_trainer(self.trainer_arguments, logger=False)
 
     @abstractmethod
-    def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
+    def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
         """Learn from one fold's training and validation scans. Randomness follows `data.seed`."""
-
-    @abstractmethod
-    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
-        """Score each B-scan, regardless of the others."""
-
-    def score_units(
-        self, scans: Sequence[Bscan], scores: Scores, level: str, units: np.ndarray
-    ) -> Scores:
-        """Score the volumes, areas or patients that `units` numbers, in order of number."""
-        return Scores(*(mean_by_unit(rows, units) for rows in scores))
 
     def feature_table(self, scans: Sequence[Bscan]) -> pd.DataFrame | None:
         """Named features for users to open, one row per scan, if the method has any."""
@@ -81,9 +65,9 @@ class Method(ABC, Generic[SettingsT]):
         """Facts about the last fit for the results' notes. Numbers are averaged over the fits."""
         return {}
 
-    def outlines(self, scan: Bscan) -> Outlines:
-        """The surface that the fitted method goes by, and the parts that it looks at."""
-        return Outlines(along(scan.surface()), [])
+    def seen_files(self) -> set[str]:
+        """The `seen_key` of each file that its starting weights were trained on."""
+        return set()
 
     def learning_curves(self) -> list[dict[str, float]]:
         """The last fit's `train/loss` and `val/loss` after each epoch, if it had epochs."""

@@ -1,46 +1,56 @@
 """What the neural methods share: fitting with Lightning, scoring ROIs, and saving."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from pytorch_lightning.utilities import move_data_to_device
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from octdl.data.crops import SCAN, CropDataset, Preprocessing
+from octdl.data.crops import Crops, Preprocessing
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.layouts import Layout
-from octdl.data.samplers import in_batches, tta_boxes
-from octdl.data.scans import Bscan
 from octdl.errors import InputError, first_line
-from octdl.evaluation.aggregation import mean_by_unit
-from octdl.files import read_json, write_json
+from octdl.files import read_json, replacing, write_json
 from octdl.imaging.intensity import IntensityMap
-from octdl.imaging.outlines import Outlines, along
-from octdl.methods.base import Method, Monitor, Scores
+from octdl.methods.base import Method, Monitor
+from octdl.methods.bundle import read_manifest, read_seen
 from octdl.methods.hardware import best_memory_format, reusing_memory
+from octdl.methods.scorer import RoiScorer
 from octdl.methods.trainer import build_trainer, quiet_lightning
 from octdl.methods.training import Recipe, Training
-from octdl.progress import Report
+
+_SHAPING = ("backbone", "separable")
 
 
 class NeuralSettings(Recipe):
     roi: Layout
+    weights: Path | None
 
 
 NeuralSettingsT = TypeVar("NeuralSettingsT", bound=NeuralSettings)
 
 
-class NeuralMethod(Method[NeuralSettingsT]):
+class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
     """A subclass supplies the network and its input size."""
 
     uses_trainer = True
     network: nn.Module
+
+    def __init__(self, settings: NeuralSettingsT, trainer: Mapping[str, Any]) -> None:
+        super().__init__(settings, trainer)
+        self.tta_draws, self.tta_flip = settings.tta_draws, settings.flip
+        self.batch_size = settings.batch_size
+
+    @property
+    def exported_start(self) -> Path | None:
+        """The exported model that training starts from."""
+        weights = self.settings.weights
+        return weights if weights and weights.is_dir() else None
 
     @property
     @abstractmethod
@@ -54,12 +64,20 @@ class NeuralMethod(Method[NeuralSettingsT]):
     def initialise(self, data: FoldDataModule) -> None:
         """Give `self.network` its starting point."""
 
+    def prepare(self) -> None:
+        super().prepare()
+        if self.exported_start:
+            self._take_over(self.exported_start, self.build_network(class_count=2), [])
+
+    def seen_files(self) -> set[str]:
+        return set(read_seen(self.exported_start)) if self.exported_start else set()
+
     def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
         settings = self.settings
-        self._class_count = len(data.classes)
-        self._preprocessing = Preprocessing(settings.roi, data.intensity, self.input_size)
+        self._adopt(len(data.classes), data.intensity)
         data.serve_crops(
-            self._preprocessing,
+            self.preprocessing,
+            self.input_size,
             batch_size=settings.batch_size,
             oversample=settings.balance == "oversample",
             flip=settings.flip,
@@ -68,7 +86,9 @@ class NeuralMethod(Method[NeuralSettingsT]):
             self.trainer_arguments, logger=monitor.logger, default_root_dir=monitor.logger.log_dir
         )
         torch.manual_seed(data.seed)
-        self.network = self.build_network(self._class_count)
+        self.network = self.build_network(self.class_count)
+        if self.exported_start:
+            self._take_over(self.exported_start, self.network, list(data.classes))
         self.initialise(data)
         self._move_to(trainer.strategy.root_device)
         training = Training(self.network, settings, data.train_counts, monitor)
@@ -87,62 +107,51 @@ class NeuralMethod(Method[NeuralSettingsT]):
             self.network.load_state_dict(training.best_state)
         self._move_to(trainer.strategy.root_device)
 
-    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
-        dataset = CropDataset(scans, self._preprocessing)
-        plain = augmented = dataset.boxes
-        if self.settings.tta_draws:
-            augmented = tta_boxes(dataset, draws=self.settings.tta_draws, flip=self.settings.flip)
-        # A scan no wider than the window has only two distinct crops, however many are drawn.
-        distinct, where = np.unique(np.concatenate([augmented, plain]), axis=0, return_inverse=True)
-        by_box = self._probabilities(dataset, distinct, report)[where.ravel()]
-
-        def by_scan(boxes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-            scores = np.full((len(scans), self._class_count), np.nan)
-            scores[np.unique(boxes[:, SCAN])] = mean_by_unit(probabilities, boxes[:, SCAN])
-            return scores
-
-        cut = len(augmented)
-        return Scores(by_scan(augmented, by_box[:cut]), by_scan(plain, by_box[cut:]))
-
-    def outlines(self, scan: Bscan) -> Outlines:
-        layout, (black, _) = self.settings.roi, self._preprocessing.intensity.range_of(scan.scale)
-        rois = [layout.outline(scan, roi) for roi in layout.fixed(scan, black)]
-        return Outlines(along(scan.surface()), rois)
+    @torch.inference_mode()
+    def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:
+        self.network.eval()
+        with reusing_memory(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            logits = [self.network(x.images(self.input_size, self._device)) for x in batches]
+        return torch.cat(logits).softmax(dim=1).cpu().double().numpy()
 
     def learning_curves(self) -> list[dict[str, float]]:
         return self._curves
 
     def save(self, folder: Path) -> None:
         state = {name: x.cpu().contiguous() for name, x in self.network.state_dict().items()}
-        save_file(state, folder / "model.safetensors")
-        ranges = self._preprocessing.intensity.to_json()
-        write_json(folder / "model.json", {"class_count": self._class_count, "intensity": ranges})
+        with replacing(folder / "model.safetensors") as draft:
+            save_file(state, draft)
+        about = {"class_count": self.class_count, "intensity": self.intensity.to_json()}
+        write_json(folder / "model.json", about)
 
     def load(self, folder: Path) -> None:
         saved = read_json(folder / "model.json")
-        intensity = IntensityMap.from_json(saved["intensity"])
-        self._class_count = saved["class_count"]
-        self._preprocessing = Preprocessing(self.settings.roi, intensity, self.input_size)
-        self.network = self.build_network(self._class_count)
+        self._adopt(saved["class_count"], IntensityMap.from_json(saved["intensity"]))
+        self.network = self.build_network(self.class_count)
         self.network.load_state_dict(load_file(folder / "model.safetensors"))
         self._move_to(build_trainer(self.trainer_arguments, logger=False).strategy.root_device)
+
+    def _adopt(self, class_count: int, intensity: IntensityMap) -> None:
+        self.class_count, self.intensity = class_count, intensity
+        self.preprocessing = Preprocessing(self.settings.roi, intensity)
+
+    def _take_over(self, model: Path, network: nn.Module, classes: list[str]) -> None:
+        """The weights of an exported model's first fold. Its head only if the classes are its."""
+        manifest = read_manifest(model)
+        state = load_file(model / f"fold{manifest.folds[0]}" / "model.safetensors")
+        own = network.state_dict()
+        if classes != manifest.classes:
+            state |= {name: x for name, x in own.items() if name.startswith("head.")}
+        if {name: x.shape for name, x in state.items()} != {k: x.shape for k, x in own.items()}:
+            shape = [
+                f"method.{k}={manifest.settings[k]}" for k in _SHAPING if k in manifest.settings
+            ]
+            raise InputError(
+                f"method.weights={model} holds another network than this method's. "
+                f"It is method={' '.join([manifest.method, *shape])}."
+            )
+        network.load_state_dict(state)
 
     def _move_to(self, device: torch.device) -> None:
         self._device = device
         self.network.to(device, torch.float32, memory_format=best_memory_format(device))  # type: ignore[call-overload]
-
-    @torch.inference_mode()
-    def _probabilities(self, dataset: CropDataset, boxes: np.ndarray, report: Report) -> np.ndarray:
-        """Each box's class probabilities, in float32 whatever precision the training had."""
-        self.network.eval()
-        parts = [torch.empty(0, self._class_count, device=self._device)]
-        batches = in_batches(boxes, self.settings.batch_size)
-        with reusing_memory(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            for done, batch in enumerate(batches):
-                report(done / len(batches), "scoring")
-                crops = move_data_to_device(dataset[batch], self._device)
-                parts.append(self.network(crops.images(self.input_size)).softmax(dim=1))
-        probabilities = torch.cat(parts).cpu().double().numpy()
-        if np.isnan(probabilities).any():
-            raise InputError("Training diverged: the scores are NaN. Lower method.learning_rate.")
-        return probabilities

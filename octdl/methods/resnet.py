@@ -7,6 +7,7 @@ from pydantic import Field
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.layouts import Side, Strips
+from octdl.errors import InputError
 from octdl.methods.neural import NeuralMethod, NeuralSettings
 from octdl.networks.resnet import StripResNet
 
@@ -35,6 +36,11 @@ class ResNet(NeuralMethod[ResNetSettings]):
     def build_network(self, class_count: int) -> StripResNet:
         settings = self.settings
         return StripResNet(class_count, separable=settings.separable, dropout=settings.dropout)
+
+    def prepare(self) -> None:
+        if self.settings.weights and not self.exported_start:
+            raise InputError("For method=resnet, method.weights is an exported model's folder.")
+        super().prepare()
 
     def initialise(self, data: FoldDataModule) -> None:
         """Normalise by one mean and SD of all training strips, which keeps their brightness."""

@@ -1,7 +1,6 @@
 """`xception`: Saratxaga et al. (2021), a pretrained backbone on windows under the surface."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import timm
@@ -21,7 +20,6 @@ class XceptionSettings(NeuralSettings):
     roi: Window
     backbone: str
     pretrained: bool
-    weights: Path | None
     input_size: Side | None
 
 
@@ -50,7 +48,6 @@ class Xception(NeuralMethod[XceptionSettings]):
             self.network.backbone.load_state_dict(self._starting_weights)
 
     def prepare(self) -> None:
-        super().prepare()
         rows, columns = self.input_size
         try:
             self.build_network(class_count=2)
@@ -59,13 +56,14 @@ class Xception(NeuralMethod[XceptionSettings]):
                 f"{self.settings.backbone} does not take {rows}×{columns} images "
                 f"({first_line(error)}). Try method.input_size={self._timm_config.input_size[1]}."
             ) from error
+        super().prepare()
         _ = self._starting_weights
 
     @cached_property
     def _timm_config(self) -> timm.models.PretrainedCfg:
         name = self.settings.backbone
         try:
-            if timm.is_model(name):
+            if timm.is_model(name) and ":" not in name:  # a prefix would name a hub or a folder
                 return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
         except RuntimeError:  # the architecture exists, but not the tag after its dot
             pass
@@ -73,7 +71,7 @@ class Xception(NeuralMethod[XceptionSettings]):
         raise InputError(f"method.backbone={name} is no timm model." + suggestion(name, known))
 
     def _create_backbone(self, **options: Any) -> torch.nn.Module:
-        if self.settings.input_size and self._timm_config.fixed_input_size:
+        if self._timm_config.fixed_input_size and self.settings.input_size:
             options["img_size"] = self.settings.input_size
         return timm.create_model(self.settings.backbone, num_classes=0, **options)
 
@@ -81,6 +79,8 @@ class Xception(NeuralMethod[XceptionSettings]):
     def _starting_weights(self) -> dict[str, torch.Tensor] | None:
         """Fetched once for all folds."""
         settings = self.settings
+        if self.exported_start:
+            return None
         if settings.weights:
             return weights_in_file(settings.weights, settings.backbone, self._create_backbone)
         if settings.pretrained:

@@ -81,7 +81,7 @@ def write_inspection(
     scans = loaded.scans
 
     def pictures(rows: Any) -> list[Picture]:
-        shown = [row for row in rows if not loaded.bscans[row].volume.has_burnt_in_text]
+        shown = [row for row in rows if not loaded.bscans[row].stored.has_burnt_in_text]
         return [_picture(loaded, row, layout) for row in shown]
 
     row_of = dict(

@@ -95,7 +95,7 @@ def saved(figure: Figure, folder: Path, name: str) -> Markup:
     """Write the figure as SVG and PNG, and return the SVG for a page."""
     ConstrainedLayoutEngine().execute(figure)  # once, where savefig would do it for each format
     with replacing(folder / f"{name}.png") as draft:
-        figure.savefig(draft, dpi=_DPI, pil_kwargs={"compress_level": 1})
+        figure.savefig(draft, format="png", dpi=_DPI, pil_kwargs={"compress_level": 1})
     text = io.StringIO()
     figure.savefig(
         text, format="svg", dpi=150, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])

@@ -75,7 +75,9 @@ class Run:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Results:
+class Cohort:
+    """Whom the results are about."""
+
     classes: list[str]
     positive: str
     scans: pd.DataFrame
@@ -83,7 +85,15 @@ class Results:
     left_out: pd.DataFrame
     has_patients: bool
     findings: pd.DataFrame | None
+    cache: Path
+    secret: str
+    """Keeps the patients' codes from following their ids."""
+    overlap: str = ""
+    """For an exported model on new scans: what is known of their overlap with its study."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results(Cohort):
     runs: list[Run]
     tables: dict[str, pd.DataFrame]
     """By the name of their CSV file."""
-    cache: Path

@@ -26,7 +26,8 @@ _MOST_ILLUSTRATED = 3  # protocols
 _MOST_REASONS = 20
 
 
-def write_page(results: Results, codes: Codes, folder: Path, figure_folder: Path) -> None:
+def write_page(results: Results, codes: Codes, folder: Path) -> None:
+    figure_folder = folder / "report_figures"
     protocols = dict.fromkeys(run.protocol for run in results.runs)
     sections = sorted(
         (Section(results, protocol) for protocol in protocols),

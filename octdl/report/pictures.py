@@ -24,16 +24,19 @@ class Picture:
 
     @classmethod
     def of(cls, bscan: np.ndarray, outlines: Outlines, *caption: str) -> "Picture":
-        small = resized(bscan, _SHAPE)
-        low, high = np.percentile(small, [0.5, 99.9])
-        grey = np.interp(small, [low, max(high, np.nextafter(low, np.inf))], [0, 255])
         file = io.BytesIO()
-        Image.fromarray(grey.astype(np.uint8)).save(file, "JPEG", quality=70)
+        Image.fromarray(grey_picture(resized(bscan, _SHAPE))).save(file, "JPEG", quality=70)
         height, width = bscan.shape
         surface, *rois = map(_points, [outlines.surface, *outlines.rois])
         return cls(
             base64.b64encode(file.getvalue()).decode(), width, height, surface, rois, [*caption]
         )
+
+
+def grey_picture(bscan: np.ndarray) -> np.ndarray:
+    """In 8 bits, with its own contrast."""
+    low, high = np.percentile(bscan, [0.5, 99.9])
+    return ((bscan - low) * (255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
 
 
 def _points(line: Line) -> str:

@@ -30,6 +30,7 @@ _SCHEMES = {
     "holdout": "random holdout by {by} ({folds} per seed)",
     "leave_one_out": "leave-one-out cross-validation by {by}",
     "fixed": "the label table's own split",
+    "external": "testing an exported model",
 }
 
 

@@ -34,12 +34,12 @@ def print_summary(tables: Mapping[str, pd.DataFrame], classes: list[str], positi
         _print(console, f"Test results, {protocol}", Table.of(_metric_rows(rows, shown), names=2))
         notes = [f"95% intervals; each patient counts once per class. {footnote}", *_notes(rows)]
         console.print("\n".join(notes), soft_wrap=True)
-    if len(subgroups := tables["subgroups"]):
+    if len(subgroups := tables.get("subgroups", pd.DataFrame())):
         for (protocol, column), rows in subgroups.groupby(["protocol", "column"], sort=False):
             level = rows["level"].iloc[-1]
             table = Table.of(_subgroup_rows(rows[rows["level"] == level]), names=2)
             _print(console, f"By {column}, per {level}, {protocol}", table)
-    if len(inflation := tables["inflation"]):
+    if len(inflation := tables.get("inflation", pd.DataFrame())):
         for protocol, rows in inflation.groupby("protocol", sort=False):
             title = f"What {protocol} adds to the figures of a split by patient"
             _print(console, title, inflation_table(rows, classes, positive))

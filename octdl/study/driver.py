@@ -15,6 +15,7 @@ from octdl.data.store import Store
 from octdl.data.table import LabelTable, positive_class
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import units_by_level
+from octdl.methods.bundle import seen_key
 from octdl.progress import progress, say
 from octdl.report.summary import data_summary
 from octdl.study.fitting import Fitter
@@ -107,12 +108,18 @@ def _store_scans(job: Job, table: LabelTable, study: StudyFolder) -> tuple[Loade
     intake = Intake(table.rows, Store(study.cache, settings.surface), settings)
     study.check_data(intake.sources, wanted)
 
+    if seen := job.method.seen_files() & set(map(seen_key, intake.sources["digest"])):
+        raise InputError(
+            f"method.weights comes from a study with {len(seen)} of these files, so they cannot "
+            "test what starts from it. Exclude their patients."
+        )
+
     loaded = intake.load()
     with study.lock():
         study.check_data(intake.sources, wanted)  # another command may have finished a fit
         earlier = study.description()["positive"] if study.finished_fits() else None
         positive = positive_class(table.classes, wanted or earlier)
-        study.adopt_data(table, intake.sources, loaded, positive)
+        study.adopt_data(table, intake.sources, loaded, settings, positive)
         study.save_findings(findings := audit(loaded, table.unmatched))
     say(f"{data_summary(table, loaded, findings)}\nThe disease class is {positive}.")
     copies = findings.query("kind == 'duplicate' and patient != other_patient")

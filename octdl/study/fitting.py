@@ -15,18 +15,17 @@ from pytorch_lightning.loggers import TensorBoardLogger
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import LabelledScans
-from octdl.evaluation.aggregation import has_one_label
-from octdl.evaluation.judgement import decisions, judged_by_level, probabilities_of
+from octdl.evaluation.judgement import decisions, judged_by_level, worst_mistakes
 from octdl.evaluation.metrics import OVERALL
 from octdl.files import write_csv
-from octdl.methods.base import Method, Monitor, Scores
+from octdl.methods.base import Method, Monitor
+from octdl.methods.scorer import Scores
 from octdl.progress import Report
 from octdl.report.content import Explanation, Mistake
 from octdl.study.folder import Fit, StudyFolder
-from octdl.study.runs import labelled
+from octdl.study.runs import labelled, score_tables
 
 _RECORDED_PACKAGES = ("octdl", "torch", "timm", "pytorch-lightning", "numpy", "scikit-learn")
-_KEPT_MISTAKES = 4
 _TRAINING_SHARE = 0.9  # of a fit's progress; the rest is scoring
 
 
@@ -85,7 +84,7 @@ class Fitter:
         bscans = [self.data.scans[row] for row in scans.index]
         features = self.method.feature_table(bscans)
         if features is not None:
-            described = scans.drop(columns=["position", "split"]).reset_index(drop=True)
+            described = scans.drop(columns=["position", "split", "scanner"]).reset_index(drop=True)
             write_csv(self.study.features_file(name), pd.concat([described, features], axis=1))
             sites = described[[not bscan.is_blank for bscan in bscans]]
             medians = features.groupby([sites["patient"], sites["label"]]).median()
@@ -108,24 +107,11 @@ class Fitter:
             [*val.scans, *test.scans],
             lambda done, doing: report(_TRAINING_SHARE + (1 - _TRAINING_SHARE) * done, doing),
         )
-        levels = [
-            k for k, units in self.data.units.items() if has_one_label(units, self.data.labels)
-        ]
-        tables = []
-        cut = len(val.scans)
+        cut, tables = len(val.scans), []
         for role, side, rows in (("val", val, slice(cut)), ("test", test, slice(cut, None))):
-            of_side = Scores(*(probabilities[rows] for probabilities in scores))
-            for level in levels if side.scans else ():
-                units = side.units[level]
-                pooled = (
-                    of_side
-                    if level == "bscan"
-                    else self.method.score_units(side.scans, of_side, level, units)
-                )
-                columns = {f"p{c}": column for c, column in enumerate(pooled.augmented.T)}
-                columns |= {f"plain{c}": column for c, column in enumerate(pooled.plain.T)}
-                names = {"role": role, "level": level, "unit": np.unique(units)}
-                tables.append(pd.DataFrame(names | columns))
+            own = Scores(*(values[rows] for values in scores))
+            units = {level: side.units[level] for level in self.data.levels if side.scans}
+            tables += [table.assign(role=role) for table in score_tables(self.method, own, units)]
         return pd.concat(tables, ignore_index=True)
 
     def _test_metrics(self, decided: pd.DataFrame) -> dict[str, float]:
@@ -138,14 +124,10 @@ class Fitter:
         return {name: value for name, value in values.items() if not np.isnan(value)}
 
     def _worst_mistakes(self, decided: pd.DataFrame) -> list[Mistake]:
-        """The wrong test B-scans with the lowest scores for their own class, one per patient."""
-        wrong = decided.query("role == 'test' and level == 'bscan' and p_predicted != label")
-        own = probabilities_of(wrong)[np.arange(len(wrong)), wrong["label"]]
-        ranked = wrong.assign(score=own).dropna(subset="score").sort_values("score", kind="stable")
         mistakes = []
-        for row in ranked.drop_duplicates("patient")[:_KEPT_MISTAKES].to_dict("records"):
+        for row in worst_mistakes(decided).to_dict("records"):
             scan = self.data.scans[row["unit"]]
-            if not scan.volume.has_burnt_in_text:
+            if not scan.stored.has_burnt_in_text:
                 decision = row["unit"], row["p_predicted"], row["score"]
                 mistakes.append(Mistake(*decision, scan.source, self.method.outlines(scan)))
         return mistakes

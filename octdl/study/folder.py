@@ -12,6 +12,7 @@
 A fit is finished once its `fit.json` exists, which is written last.
 """
 
+import os
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -21,12 +22,17 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from octdl.data.intake import Loaded
-from octdl.data.table import LabelTable
+from octdl.data.intake import Intake, Loaded
+from octdl.data.settings import DataSettings
+from octdl.data.store import Store
+from octdl.data.table import LabelTable, located
+from octdl.data.typical import Typical
 from octdl.errors import InputError, listing
 from octdl.files import digest_of_value, read_csv, read_json, safe_name, write_csv, write_json
 from octdl.report.content import Explanation
+from octdl.settings import checked
 from octdl.study import migrations
+from octdl.study.overrides import composed
 
 FORMAT_VERSION = 2
 RESULT_TABLES = (
@@ -50,6 +56,7 @@ TEXT_COLUMNS = (
 _RECORD, _SCORES, _SPLITS = "fit.json", "scores.csv", "splits.csv"
 _EXPLANATION = "explanation.json"
 _COLUMN = "column "  # keeps a user's title from being taken for a formula
+_READING = {"reader", "scanners", "resample", "axial_um", "lateral_um"}
 _DATA_FILES = ("sources.csv", "scans.csv", "columns.csv", "left_out.csv")
 _RESULT_FOLDERS = ("fits", "features", "report_figures")
 
@@ -71,7 +78,6 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.cache = path / "cache"
-        self.figures = path / "report_figures"
         self._fits = path / "fits"
         self._description = path / "study.json"
 
@@ -206,7 +212,12 @@ class StudyFolder:
             )
 
     def adopt_data(
-        self, table: LabelTable, sources: pd.DataFrame, loaded: Loaded, positive: str
+        self,
+        table: LabelTable,
+        sources: pd.DataFrame,
+        loaded: Loaded,
+        settings: DataSettings,
+        positive: str,
     ) -> None:
         """Record the data, which `check_data` has let in. Splits of earlier data are dropped."""
         resampled_to = loaded.pixel_um if loaded.is_resampled else None
@@ -234,14 +245,39 @@ class StudyFolder:
             "has_patients": table.has_patients,
             "pixel_um": loaded.pixel_um,
             "resampled_to": resampled_to,
+            "data_root": _way(self.path, table.root),
+            "data_settings": settings.model_dump(include=_READING),
+            "typical": Typical.of(loaded.bscans, loaded.originals).model_dump(),
         }
         write_json(self._description, description)
         contents = sources, loaded.scans, table.other_columns.add_prefix(_COLUMN), table.left_out
         for name, content in zip(_DATA_FILES, contents, strict=True):
             write_csv(self.path / name, content)
 
+    def data_settings(self, surface: Mapping[str, Any]) -> DataSettings:
+        """The settings that the scans were read with."""
+        values = composed([])["data"] | self.description()["data_settings"] | {"surface": surface}
+        return checked(DataSettings, values, "data.")
+
+    def rows(self, data_root: Path | None = None) -> pd.DataFrame:
+        """`sources.csv` as a label table's rows, with where each `file` was."""
+        rows = self.table("sources.csv")
+        root = data_root or self.path.resolve() / self.description()["data_root"]
+        return rows.assign(file=located(root, rows["path"]), place=rows["path"])
+
+    def loaded(self, surface: Mapping[str, Any]) -> Loaded:
+        """The study's B-scans, from the cache, or else from their files."""
+        settings = self.data_settings(surface)
+        return Intake(self.rows(), Store(self.cache, settings.surface), settings).load()
+
     def _run_folder(self, protocol: str, seed: int) -> Path:
         return self._fits / protocol / f"seed{seed}"
+
+
+def _way(start: Path, end: Path) -> str:
+    """Relative, so that it survives moving both."""
+    start, end = start.resolve(), end.resolve()
+    return (Path(os.path.relpath(end, start)) if start.drive == end.drive else end).as_posix()
 
 
 def digest_of_sources(sources: pd.DataFrame) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from octdl.data.audit.findings import audit
 from octdl.data.cells import Source
 from octdl.data.intake import Intake
-from octdl.data.layouts import Strips, Window
+from octdl.data.layouts import layout_from
 from octdl.data.store import Store
 from octdl.errors import InputError
 from octdl.files import write_csv
@@ -42,7 +42,7 @@ def inspect(
     config, folder = composed(overrides), Path(out)
     roi, _ = config.pop("method").get("roi"), config.pop("method_name")
     settings = checked(JobSettings, config, "")
-    layout = roi and checked(Strips if "count" in roi else Window, roi, "method.roi.")
+    layout = roi and layout_from(roi)
     page, tables = folder / "inspect.html", (folder / "scans.csv", folder / "findings.csv")
     if (folder / "study.json").exists() or (any(map(Path.exists, tables)) and not page.exists()):
         raise InputError(f"{folder} has tables that inspect would overwrite. Choose another --out.")

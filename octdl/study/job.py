@@ -11,6 +11,7 @@ from octdl.data.splits import SplitSettings
 from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, safe_name
 from octdl.methods.base import Method
+from octdl.methods.bundle import read_manifest
 from octdl.settings import checked
 from octdl.study.overrides import choices_of, composed, flattened
 from octdl.study.settings import JobSettings
@@ -97,10 +98,15 @@ def make_job(overrides: Sequence[str]) -> Job:
 def _parsed(config: dict[str, Any]) -> tuple[str, JobSettings, Method[Any]]:
     method_name, section = config.pop("method_name"), config.pop("method")
     settings = checked(JobSettings, config, "")
-    module, _, class_name = section.pop("_target_").rpartition(".")
+    del section["_target_"]
+    return method_name, settings, make_method(method_name, section, settings.trainer)
+
+
+def make_method(name: str, values: Mapping[str, Any], trainer: Mapping[str, Any]) -> Method[Any]:
+    """Only `conf/method` says which class a name stands for, never a study or a model."""
+    module, _, class_name = composed([f"method={name}"])["method"]["_target_"].rpartition(".")
     method_type = getattr(import_module(module), class_name)
-    method = method_type(checked(method_type.settings_type, section, "method."), settings.trainer)
-    return method_name, settings, method
+    return method_type(checked(method_type.settings_type, values, "method."), trainer)
 
 
 def _identity(settings: JobSettings, method: Method[Any]) -> dict[str, Any]:
@@ -116,6 +122,8 @@ def _identity(settings: JobSettings, method: Method[Any]) -> dict[str, Any]:
 def _comparable(key: str, value: Any) -> Any:
     """The value as JSON would return it. A file counts by its content, wherever it lies."""
     if isinstance(value, Path):
+        if value.is_dir():
+            return read_manifest(value).source[:12]
         if not value.is_file():
             raise InputError(f"{key}={value}: there is no such file.")
         return digest_of_file(value)[:12]

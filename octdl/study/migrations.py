@@ -4,7 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-DESCRIPTION = {"has_patients": True, "pixel_um": [None, None], "resampled_to": None}
+DESCRIPTION: dict[str, Any] = {
+    "has_patients": True,
+    "pixel_um": [None, None],
+    "resampled_to": None,
+    "data_root": ".",
+    "data_settings": {"resample": False},
+    "typical": {},
+}
 
 _ADDED_COLUMNS: dict[str, dict[str, Any]] = {
     "sources.csv": {"lateral_um": 0.0, "scanner": ""},
@@ -25,4 +32,6 @@ def without_unused_additions(sources: pd.DataFrame) -> pd.DataFrame:
 
 def record(content: dict[str, Any]) -> dict[str, Any]:
     content["fit"]["settings"].setdefault("data.surface.rule", "otsu")
+    if content["fit"]["settings"].get("method") == "resnet":
+        content["fit"]["settings"].setdefault("method.weights", None)
     return {"summary": "", "citation": ""} | content

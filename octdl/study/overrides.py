@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import cache, reduce
 from importlib.resources import files
 from typing import Any
 
@@ -74,6 +76,15 @@ def flattened(
             yield from flattened(value, f"{prefix}{key}.", keep_branches=keep_branches)
 
 
+def nested(pairs: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `flattened`."""
+    config: dict[str, Any] = {}
+    for key, value in pairs.items():
+        *parents, leaf = key.split(".")
+        reduce(lambda section, name: section.setdefault(name, {}), parents, config)[leaf] = value
+    return config
+
+
 def options(group: str) -> list[str]:
     names = (file.name for file in (files(_PACKAGE) / group).iterdir())
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
@@ -108,12 +119,17 @@ def _checked_choice(group: str, choice: str) -> str:
 
 
 def _compose(overrides: list[str]) -> dict[str, Any]:
+    return deepcopy(_composed_once(tuple(overrides)))
+
+
+@cache
+def _composed_once(overrides: tuple[str, ...]) -> dict[str, Any]:
     """Compose, leaving the Hydra state of a calling program as it was."""
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
         with initialize_config_module(_PACKAGE, version_base="1.3"):
-            config = compose("config", overrides, return_hydra_config=True)
+            config = compose("config", list(overrides), return_hydra_config=True)
         method = config.hydra.runtime.choices.method
         own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
         plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)

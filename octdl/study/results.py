@@ -1,6 +1,5 @@
 """A study's results, built from its finished fits alone."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
@@ -12,10 +11,10 @@ import pandas as pd
 from octdl.errors import InputError
 from octdl.files import write_csv
 from octdl.report.codes import Codes
-from octdl.report.content import Results, Run
+from octdl.report.content import Cohort, Results, Run
 from octdl.study.folder import RESULT_TABLES, StudyFolder
 from octdl.study.predictions import prediction_tables
-from octdl.study.runs import checked_fits, read_runs
+from octdl.study.runs import checked_fits, read_runs, splits_of
 from octdl.study.subgroups import subgroup_columns, subgroup_results
 from octdl.study.tables import inflation_table, led_by, tables_of_protocol, tables_of_run, with_srd
 
@@ -62,69 +61,72 @@ class Study:
 
         Needs neither the scans nor the cache. Returns the study as it is then.
         """
-        from octdl.report import page  # Matplotlib is slow to import
-
         folder = self._folder
         with folder.lock():
-            results, codes = _results(folder, [by] if isinstance(by, str) else by)
-            for name in RESULT_TABLES:
-                if name in results.tables:
-                    write_csv(self.path / f"{name}.csv", results.tables[name])
-                else:
-                    (self.path / f"{name}.csv").unlink(missing_ok=True)
-            page.write_page(results, codes, self.path, folder.figures)
+            fits, scans = checked_fits(folder), folder.table("scans.csv")
+            columns = subgroup_columns(folder, scans, [by] if isinstance(by, str) else by)
+            splits = splits_of(folder, fits)
+            description = folder.description()
+            cohort = Cohort(
+                classes=description["classes"],
+                positive=description["positive"],
+                scans=scans,
+                left_out_counts=description["left_out"],
+                left_out=folder.left_out(),
+                has_patients=description["has_patients"],
+                findings=folder.findings(),
+                cache=folder.cache,
+                secret=description["data_digest"],
+            )
+            runs, parts = [], [("splits", splits)]
+            for run, decided in read_runs(folder, fits, scans, splits):
+                runs.append(run)
+                for name, table in prediction_tables(decided, scans, self.classes).items():
+                    parts.append((name, tagged(led_by(table, method=run.name), run)))
+            write_results(self.path, cohort, runs, columns, parts, RESULT_TABLES)
         return Study(self.path)
 
 
-def _results(folder: StudyFolder, by: Sequence[str]) -> tuple[Results, Codes]:
-    fits, description = checked_fits(folder), folder.description()
-    scans, left_out, classes = folder.table("scans.csv"), folder.left_out(), description["classes"]
-    columns = subgroup_columns(folder, scans, by)
-    named = pd.concat([scans, left_out[left_out["patient"] != ""]])
-    codes = Codes(named, secret=description["data_digest"])
-    splits = pd.concat(
-        led_by(folder.splits(protocol, seed), seed=seed).assign(protocol=protocol)
-        for protocol, seed in sorted({(fit.protocol, fit.seed) for fit in fits})
-    )
-    runs, parts = [], defaultdict(list)
+def write_results(
+    folder: Path,
+    cohort: Cohort,
+    runs: list[Run],
+    subgroup_cells: pd.DataFrame,
+    parts: list[tuple[str, pd.DataFrame]],
+    names: Sequence[str],
+) -> None:
+    """Write the page and the tables in `names`, which `parts` adds to. Stale ones are removed."""
+    from octdl.report import page  # Matplotlib is slow to import
 
-    def add(name: str, table: pd.DataFrame, run: Run) -> None:
-        parts[name].append(table.assign(protocol=run.protocol, leaky=run.leaky))
-
-    for run, decided in read_runs(folder, fits, scans, splits):
-        runs += [run] if run.levels else []
-        for name, table in (
-            *prediction_tables(decided, scans, classes).items(),
-            *tables_of_run(run),
-        ):
-            add(name, led_by(table, method=run.name), run)
-    if not runs:
-        raise InputError(f"Every test scan of {folder.path} so far is blank or too small to score.")
+    if not (runs := [run for run in runs if run.levels]):
+        raise InputError("Every test scan so far is blank or too small to score.")
+    named = pd.concat([cohort.scans, cohort.left_out[cohort.left_out["patient"] != ""]])
+    codes = Codes(named, cohort.secret)
+    parts = [*parts, ("key", codes.key)]
+    for run in runs:
+        parts += [(name, tagged(led_by(x, method=run.name), run)) for name, x in tables_of_run(run)]
     for _, group in groupby(runs, lambda run: run.protocol):
-        for name, table in tables_of_protocol(own := list(group)):
-            add(name, table, max(own, key=lambda run: run.leaky))
-    for run, table in subgroup_results(runs, columns, scans, codes):
-        add("subgroups", led_by(table, method=run.name), run)
+        leakiest = max(own := list(group), key=lambda run: run.leaky)
+        parts += [(name, tagged(table, leakiest)) for name, table in tables_of_protocol(own)]
+    for run, table in subgroup_results(runs, subgroup_cells, cohort.scans, codes):
+        parts.append(("subgroups", tagged(led_by(table, method=run.name), run)))
 
-    tables = {"splits": splits, "key": codes.key}
-    for name, own_parts in parts.items():
-        filled = [part for part in own_parts if len(part)] or own_parts
-        tables[name] = table = pd.concat(filled, ignore_index=True)
+    tables = {}
+    for name in dict(parts):
+        same = [part for key, part in parts if key == name]
+        tables[name] = table = pd.concat([x for x in same if len(x)] or same, ignore_index=True)
         if "class" in table:
-            table["class"] = table["class"].map(dict(enumerate(classes)) | {-1: ""})
+            table["class"] = table["class"].map(dict(enumerate(cohort.classes)) | {-1: ""})
     tables["metrics"] = with_srd(tables["metrics"], tables["folds"])
     if len(inflation := inflation_table(tables["metrics"])):
         tables["inflation"] = inflation
-    results = Results(
-        classes=classes,
-        positive=description["positive"],
-        scans=scans,
-        left_out_counts=description["left_out"],
-        left_out=left_out,
-        has_patients=description["has_patients"],
-        findings=folder.findings(),
-        runs=runs,
-        tables=tables,
-        cache=folder.cache,
-    )
-    return results, codes
+    for name in names:
+        if name in tables:
+            write_csv(folder / f"{name}.csv", tables[name])
+        else:
+            (folder / f"{name}.csv").unlink(missing_ok=True)
+    page.write_page(Results(**vars(cohort), runs=runs, tables=tables), codes, folder)
+
+
+def tagged(table: pd.DataFrame, run: Run) -> pd.DataFrame:
+    return table.assign(protocol=run.protocol, leaky=run.leaky)

@@ -1,6 +1,6 @@
 """Reading a study's finished fits back, as one run per method and protocol."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 
 import numpy as np
@@ -9,8 +9,21 @@ import pandas as pd
 from octdl.errors import InputError
 from octdl.evaluation.judgement import decisions, judged_by_level
 from octdl.files import read_csv
+from octdl.methods.scorer import Scorer, Scores
 from octdl.report.content import Run
 from octdl.study.folder import Fit, StudyFolder
+from octdl.study.tables import led_by
+
+
+def score_tables(
+    scorer: Scorer, scores: Scores, units_by_level: Mapping[str, np.ndarray]
+) -> Iterator[pd.DataFrame]:
+    """For each level, `level, unit` and the scores, from those of the B-scans."""
+    for level, units in units_by_level.items():
+        pooled = scores if level == "bscan" else scorer.score_units(scores, level, units)
+        columns = {f"p{c}": column for c, column in enumerate(pooled.augmented.T)}
+        columns |= {f"plain{c}": column for c, column in enumerate(pooled.plain.T)}
+        yield pd.DataFrame({"level": level, "unit": np.unique(units)} | columns)
 
 
 def labelled(
@@ -29,6 +42,13 @@ def checked_fits(folder: StudyFolder) -> list[Fit]:
     if foreign := [folder.folder_of(fit) for fit in fits if fit.data_digest != digest]:
         raise InputError(f"{foreign[0]} was trained on other data. Move it out of the study.")
     return fits
+
+
+def splits_of(folder: StudyFolder, fits: list[Fit]) -> pd.DataFrame:
+    return pd.concat(
+        led_by(folder.splits(protocol, seed), seed=seed).assign(protocol=protocol)
+        for protocol, seed in sorted({(fit.protocol, fit.seed) for fit in fits})
+    )
 
 
 def read_runs(

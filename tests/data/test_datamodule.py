@@ -7,7 +7,6 @@ from torch.nn.functional import interpolate
 from octdl.data.crops import FLIP, CropDataset, Preprocessing
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.layouts import Strips, Window
-from octdl.data.samplers import tta_boxes
 from octdl.errors import InputError
 from octdl.imaging.intensity import IntensityMap
 
@@ -29,8 +28,8 @@ def serving(
     scans, layout=WINDOW, *, val=None, workers=0, oversample=False, flip=True, size=(40, 32)
 ):
     data = FoldDataModule(scans, val or scans, "ab", positive=1, seed=0, workers=workers)
-    preprocessing = Preprocessing(layout, data.intensity, size)
-    data.serve_crops(preprocessing, batch_size=10, oversample=oversample, flip=flip)
+    preprocessing = Preprocessing(layout, data.intensity), size
+    data.serve_crops(*preprocessing, batch_size=10, oversample=oversample, flip=flip)
     return data
 
 
@@ -80,7 +79,7 @@ def test_a_batch_of_mixed_sizes_and_types_equals_its_crops_one_by_one(scans_of):
     boxes = np.array(
         [[1, 20, 3, 40, 50, 0], [0, 30, 0, 40, 70, 1], [0, 9, 9, 40, 50, 0], [1, 5, 7, 40, 50, 1]]
     )
-    batch = CropDataset(scans, Preprocessing(WINDOW, BYTES, (25, 30)))[boxes].images((25, 30))
+    batch = CropDataset(scans, Preprocessing(WINDOW, BYTES))[boxes].images((25, 30))
     for image, (scan, top, left, height, width, flip) in zip(batch, boxes, strict=True):
         crop = torch.tensor(images[scan][top : top + height, left : left + width]) / 255
         crop = crop.flip(-1) if flip else crop
@@ -116,7 +115,7 @@ def test_flattened_windows_hold_no_air(scans_of):
 def test_tta_gives_a_scan_the_same_boxes_in_any_company(scans_of):
     scans = scans_of([tissue(), tissue(seed=1)]).scans
     together, alone = (
-        tta_boxes(CropDataset(some, Preprocessing(WINDOW, BYTES, (8, 8))), draws=10, flip=True)
+        CropDataset(some, Preprocessing(WINDOW, BYTES)).spread(draws=10, flip=True)
         for some in (scans, scans[1:])
     )
     np.testing.assert_array_equal(together[10:, 1:], alone[:, 1:])

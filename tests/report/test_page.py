@@ -110,7 +110,7 @@ def test_subgroups_need_no_retraining_and_add_up(tmp_path):
     original = predictions["path"].map(table.set_index("path")["label"])
     np.testing.assert_allclose(rows["value"][:3], right.groupby(original).mean())
     assert rows["value"][3:].mean() == pytest.approx(right.mean())
-    with pytest.raises(octdl.InputError, match=r"no column 'age'.*Scanner"):
+    with pytest.raises(octdl.InputError, match=r"no column 'age'.*scanner"):
         study.report(["age"])
 
 

@@ -60,7 +60,7 @@ def find_copies(scans: pd.DataFrame, bscans: Sequence[Bscan], prints: np.ndarray
 def _equal_files(rows: np.ndarray, bscans: Sequence[Bscan], path: np.ndarray) -> pd.DataFrame:
     """These need no texture to be told."""
     frames = pd.DataFrame(
-        [(bscans[row].volume.digest, bscans[row].frame, row) for row in rows],
+        [(bscans[row].stored.digest, bscans[row].frame, row) for row in rows],
         columns=["digest", "frame", "second"],
     ).astype({"second": int})
     frames["first"] = frames.groupby(["digest", "frame"])["second"].transform("first")

@@ -33,7 +33,7 @@ _MESSAGES = {
 
 def audit(loaded: Loaded, unmatched: Unmatched) -> pd.DataFrame:
     """One row per finding, with `COLUMNS`, the gravest kinds first."""
-    scans, measured = loaded.scans, _measurements(loaded.bscans)
+    scans, measured = loaded.scans, measurements_of(loaded.bscans)
     numbers = {
         name: measured["quality"][name] for name in QUALITY.names or () if name != "fingerprint"
     }
@@ -54,9 +54,9 @@ def audit(loaded: Loaded, unmatched: Unmatched) -> pd.DataFrame:
     return pd.DataFrame([blank | row for row in findings], columns=list(COLUMNS)).astype(str)
 
 
-def _measurements(bscans: Sequence[Bscan]) -> np.ndarray:
+def measurements_of(bscans: Sequence[Bscan]) -> np.ndarray:
     fields, parts = ["low", "high", "has_tissue", "circular", "upside_down", "quality"], []
-    for volume, own in groupby(bscans, lambda bscan: bscan.volume):
+    for volume, own in groupby(bscans, lambda bscan: bscan.stored):
         parts.append(repack_fields(volume.measurements()[fields])[[bscan.frame for bscan in own]])
     return np.concatenate(parts)
 

@@ -3,20 +3,23 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save_file
 
-from octdl.data.datamodule import FoldDataModule
 from octdl.data.feature_cache import FeatureCache
 from octdl.data.scans import Bscan
-from octdl.files import read_json, write_json
+from octdl.files import read_json, replacing, write_json
 from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.padding import white_padding
-from octdl.methods.base import Method, Monitor, Scores, SettingsT
+from octdl.methods.base import Method, Monitor, SettingsT
+from octdl.methods.scorer import Scores
 from octdl.progress import Report
+
+if TYPE_CHECKING:
+    from octdl.data.datamodule import FoldDataModule
 
 Model = dict[str, np.ndarray]
 """All that was learnt. Arrays load without pickle, and in any version of any library."""
@@ -36,7 +39,7 @@ class HandcraftedMethod(Method[SettingsT]):
         """The scan's named features, from `self.pixels_of(scan)`."""
 
     @abstractmethod
-    def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
+    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Model:
         """Fit to the features of `data.train`, one row per B-scan."""
 
     @abstractmethod
@@ -62,7 +65,7 @@ class HandcraftedMethod(Method[SettingsT]):
             self._cache = FeatureCache(recipe, self.features_of)
         return self._cache.table(scans)
 
-    def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
+    def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
         # Folds agree on a rounded range, so they can share features that none was fitted for.
         self.intensity = data.intensity.rounded()
         monitor.report(0, "fitting")
@@ -70,13 +73,18 @@ class HandcraftedMethod(Method[SettingsT]):
         self.model = self.learn(features, data)
 
     def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
-        probabilities = self.probabilities(self.feature_table(scans))
-        probabilities[[scan.is_blank for scan in scans]] = np.nan
-        return Scores(probabilities, probabilities)
+        scores = self.scores_of(self.feature_table(scans))
+        for rows in scores:
+            rows[[scan.is_blank for scan in scans]] = np.nan
+        return scores
+
+    def scores_of(self, features: pd.DataFrame) -> Scores:
+        return Scores.of(self.probabilities(features))
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.array(array, order="C") for name, array in self.model.items()}
-        save_file(arrays, folder / "model.safetensors")
+        with replacing(folder / "model.safetensors") as draft:
+            save_file(arrays, draft)
         write_json(folder / "model.json", {"intensity": self.intensity.to_json()})
 
     def load(self, folder: Path) -> None:

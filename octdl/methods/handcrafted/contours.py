@@ -1,12 +1,11 @@
 """`contours`: Luo et al. (2019), the variation along lines that follow the surface."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
-from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
 from octdl.features.contours import AXIAL_UM, BAND_ROWS, contours
 from octdl.imaging.outlines import Outlines, along, below
@@ -22,6 +21,9 @@ from octdl.methods.handcrafted.base import (
 )
 from octdl.methods.handcrafted.classifiers import CLASSIFIERS, ClassifierSettings
 from octdl.settings import as_list
+
+if TYPE_CHECKING:
+    from octdl.data.datamodule import FoldDataModule
 
 
 class ContoursSettings(ClassifierSettings):
@@ -60,7 +62,7 @@ class Contours(HandcraftedMethod[ContoursSettings]):
         surface = along(scan.surface())
         return Outlines(surface, [below(surface, int(_band_rows(scan)[-1]) + 1)])
 
-    def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
+    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Model:
         x = features[self.settings.features].to_numpy(np.float64)
         mean, sd = mean_and_sd(x)
         classes = contrasts(len(data.classes), data.positive)

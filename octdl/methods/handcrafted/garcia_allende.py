@@ -1,6 +1,6 @@
 """`morphology` and its texture baselines: Garcia-Allende et al. (2011)."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -8,12 +8,14 @@ from pydantic import Field, PositiveInt
 from scipy.spatial import KDTree
 
 from octdl import features as feature
-from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.ribbon import flattened_tissue, ribbon_surface
 from octdl.methods.handcrafted.base import HandcraftedMethod, Model, mean_and_sd
 from octdl.settings import Settings
+
+if TYPE_CHECKING:
+    from octdl.data.datamodule import FoldDataModule
 
 _RANK_TOLERANCE = 1e-9  # of the largest variance; below it lies only float32 rounding
 
@@ -62,7 +64,7 @@ class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
         depth_px = len(pixels) if "morphology" in settings.features else settings.texture_rows
         return Outlines(surface := along(rows, columns), [below(surface, depth_px)])
 
-    def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
+    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Model:
         return fit_neighbour(features.to_numpy(np.float64), data.train.labels)
 
     def probabilities(self, features: pd.DataFrame) -> np.ndarray:

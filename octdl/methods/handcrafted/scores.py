@@ -1,20 +1,19 @@
 """`scores`: Photiou et al. (2025), one discriminant score per feature family, then one of those."""
 
-from collections.abc import Sequence
 from math import ceil
-from typing import Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan
+from octdl.errors import InputError
 from octdl.evaluation.aggregation import LEVELS
 from octdl.features import dispersion, spectral, tile_features
+from octdl.features.tiles import tile_maps
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
-from octdl.methods.base import Scores
 from octdl.methods.handcrafted.adasyn import synthetic_rows
 from octdl.methods.handcrafted.base import (
     HandcraftedMethod,
@@ -31,11 +30,16 @@ from octdl.methods.handcrafted.discriminant import (
     pruned_discriminant,
 )
 from octdl.methods.handcrafted.mrmr import mrmr
+from octdl.methods.scorer import Scores
 from octdl.progress import in_parallel
 from octdl.settings import Settings
 
+if TYPE_CHECKING:
+    from octdl.data.datamodule import FoldDataModule
+
 _PAPER_AXIAL_UM = 5.0
 _IMAGE_FAMILIES = 3
+_MAPPED_FEATURES = 4
 
 
 class ScoresSettings(Settings):
@@ -62,16 +66,13 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
     feature_settings: ClassVar[set[str]] = {"band_um", "dynamic_range_db"}
 
     def features_of(self, scan: Bscan) -> pd.Series:
-        pixels, surface, ascans = self.pixels_of(scan), scan.surface(), scan.ascans()
-        rows = self._band_px(scan)
-        band, _ = flatten(pixels, surface, rows, np.nan)
-        if ascans is None:
-            return tile_features(band, self.settings.dynamic_range_db)
-        low, high = self.intensity.range_of(scan.scale)  # fringes give true decibels
-        field, _ = flatten(ascans, surface, rows, np.nan)
-        return pd.concat([tile_features(band, high - low), spectral(field), dispersion(field)])
+        features = tile_features(*self._band(scan))
+        if (ascans := scan.ascans()) is None:
+            return features
+        field, _ = flatten(ascans, scan.surface(), self._band_px(scan), np.nan)
+        return pd.concat([features, spectral(field), dispersion(field)])
 
-    def learn(self, features: pd.DataFrame, data: FoldDataModule) -> Model:
+    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Model:
         values, self._names = features.to_numpy(), features.columns
         mean, sd = mean_and_sd(values)
         standardised = values - mean
@@ -85,16 +86,36 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         return model
 
     def probabilities(self, features: pd.DataFrame) -> np.ndarray:
-        return self._probabilities(features, "bscan", np.arange(len(features)))
+        return self.scores_of(features).plain
 
-    def score_units(
-        self, scans: Sequence[Bscan], scores: Scores, level: str, units: np.ndarray
-    ) -> Scores:
+    def scores_of(self, features: pd.DataFrame) -> Scores:
+        """The evidence is each contrast's family scores."""
+        if features.shape[1] != len(self.model["mean"]):
+            raise InputError("This model and the scan differ in whether they have raw fringes.")
+        standardised = (features.to_numpy() - self.model["mean"]) / self.model["sd"]
+        models = (part(c, self.model) for c in self.model["classes"].tolist())
+        evidence = np.hstack([standardised[:, x["features"]] @ x["weights"] for x in models])
+        return Scores.of(self._probabilities(evidence, "bscan"))._replace(evidence=evidence)
+
+    def score_units(self, scores: Scores, level: str, units: np.ndarray) -> Scores:
         """From the medians of each unit's family scores, by that level's own polynomial."""
-        scored = ~np.isnan(scores.plain[:, 0])
-        probabilities = self._probabilities(self.feature_table(scans)[scored], level, units[scored])
-        table = pd.DataFrame(probabilities, np.unique(units[scored])).reindex(np.unique(units))
-        return Scores(table.to_numpy(), table.to_numpy())
+        if not part(
+            level, part(self.model["classes"][0], self.model)
+        ):  # training had no such units
+            return super().score_units(scores, level, units)
+        return Scores.of(self._probabilities(_medians(scores.evidence, units), level))
+
+    def feature_maps(self, scan: Bscan) -> dict[str, np.ndarray]:
+        """The tile features whose summaries have the largest weights."""
+        band, dynamic_range_db = self._band(scan)
+        maps = tile_maps(band, dynamic_range_db)
+        model, names = (
+            part(self.model["classes"][0], self.model),
+            self.feature_table([scan]).columns,
+        )
+        weights = pd.Series(abs(model["weights"]).sum(axis=1), names[model["features"]])
+        by_map = weights.groupby(lambda name: name.rpartition("_")[0]).sum()
+        return {name: maps[name] for name in by_map.filter(maps).nlargest(_MAPPED_FEATURES).index}
 
     def remarks(self) -> dict[str, float | str]:
         if part(self.model["classes"][0], self.model)["weights"].shape[1] > _IMAGE_FAMILIES:
@@ -113,6 +134,12 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
             for index, weights in zip(model["features"], model["weights"], strict=True)
         ]
 
+    def _band(self, scan: Bscan) -> tuple[np.ndarray, float]:
+        """With the decibels from its 0 to its 1, which fringes give truly."""
+        band, _ = flatten(self.pixels_of(scan), scan.surface(), self._band_px(scan), np.nan)
+        low, high = self.intensity.range_of(scan.scale)
+        return band, self.settings.dynamic_range_db if scan.ascans() is None else high - low
+
     def _band_px(self, scan: Bscan) -> int:
         rows = round(self.settings.band_um / (scan.axial_um or _PAPER_AXIAL_UM))
         return min(max(rows, 1), scan.volume.shape[1])
@@ -122,7 +149,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         real: np.ndarray,
         families: np.ndarray,
         label: int,
-        data: FoldDataModule,
+        data: "FoldDataModule",
         rng: np.random.Generator,
     ) -> Model:
         """One class against the rest."""
@@ -156,13 +183,12 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
                 model |= nested(level, polynomial)
         return model
 
-    def _probabilities(self, features: pd.DataFrame, level: str, units: np.ndarray) -> np.ndarray:
-        standardised = (features.to_numpy() - self.model["mean"]) / self.model["sd"]
-        classes, against_the_rest = self.model["classes"].tolist(), []
-        for c in classes:
-            model = part(c, self.model)
-            medians = _medians(standardised[:, model["features"]] @ model["weights"], units)
-            against_the_rest.append(polynomial_probability(part(level, model), medians))
+    def _probabilities(self, evidence: np.ndarray, level: str) -> np.ndarray:
+        classes = self.model["classes"].tolist()
+        against_the_rest = [
+            polynomial_probability(part(level, part(c, self.model)), own)
+            for c, own in zip(classes, np.hsplit(evidence, len(classes)), strict=True)
+        ]
         return joined(against_the_rest, classes)
 
 

@@ -80,7 +80,7 @@ def test_features_are_computed_once_for_all_folds_seeds_and_classifiers(
     study = train(phantom, tmp_path, "contours", "method.features=[S1,S2,S5]")
     assert study.metrics["method"].nunique() == 6
     assert len(calls) == 48
-    train(phantom, tmp_path, "contours", "data.surface.median_px=9")
+    train(phantom, tmp_path, "contours", "data.surface.rule=otsu")
     assert len(calls) == 96
 
 

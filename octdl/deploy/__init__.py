@@ -1,0 +1,1 @@
+"""Exporting a study's method, and scoring new scans with it."""

@@ -1,0 +1,45 @@
+"""The model card."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from octdl.evaluation.tables import interval_table
+from octdl.files import write_text
+from octdl.methods.bundle import Manifest
+from octdl.report.content import Run
+from octdl.report.formatting import UNITS, estimate
+from octdl.report.section import by_metric, shown_metrics
+
+
+def write_card(file: Path, manifest: Manifest, run: Run, check: str) -> None:
+    shown, figures = shown_metrics(manifest.classes, manifest.positive), {}
+    for level, judged in run.levels.items():
+        table = interval_table(judged.test)
+        table["class"] = table["class"].map(dict(enumerate(manifest.classes)) | {-1: ""})
+        cells = (estimate(by_metric(table)[key]) for key in shown.values())
+        figures[UNITS[level]] = [x.text + f" ({x.aside})" * bool(x.aside) for x in cells]
+    environment = Environment(
+        loader=PackageLoader("octdl.deploy"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    users = {"name": _plain(manifest.name), "positive": _plain(manifest.positive)}
+    outcomes = run.levels["bscan"].test.outcomes
+    card = environment.get_template("card.md").render(
+        model=manifest.model_copy(update=users | {"classes": list(map(_plain, manifest.classes))}),
+        run=run,
+        titles=list(shown),
+        figures=figures,
+        patients=outcomes.patient_number.max() + 1,
+        pooled=outcomes.pool_auc,
+        check=check,
+    )
+    write_text(file, card)
+
+
+def _plain(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"([\\`*\[\]<>&|$#~]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,163 @@
+"""`octdl export`: from a study's fits to a folder that stands alone."""
+
+import shutil
+from dataclasses import dataclass
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from octdl.deploy.card import write_card
+from octdl.deploy.graph import write_graph
+from octdl.deploy.self_check import self_check
+from octdl.errors import InputError
+from octdl.files import digest_of_file, digest_of_value, safe_name, write_json
+from octdl.methods.bundle import FORMAT_VERSION, GRAPH, MANIFEST, Manifest, seen_key
+from octdl.progress import say
+from octdl.report.content import Run
+from octdl.study.folder import Fit, StudyFolder
+from octdl.study.job import make_method
+from octdl.study.overrides import nested
+from octdl.study.runs import checked_fits, read_runs, splits_of
+
+
+@dataclass(frozen=True)
+class _Choice:
+    run: Run
+    """Over all its seeds, for the card's figures."""
+    fits: list[Fit]
+    tested: pd.DataFrame
+    """The decided test rows of those fits."""
+
+
+def export(
+    study: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    *,
+    method: str | None = None,
+    protocol: str | None = None,
+    seed: int | None = None,
+    fold: int | None = None,
+    data: str | PathLike[str] | None = None,
+) -> Path:
+    """Write one seed's folds of `method` as an ensemble, or one `fold`, and return the folder.
+
+    `data` is the folder that the label table's paths start from, if it has moved.
+    """
+    folder = StudyFolder(Path(study))
+    choice = _chosen(folder, method, protocol, seed, fold)
+    target = Path(out) if out else Path("checkpoints", safe_name(choice.run.name))
+    weights = [folder.folder_of(fit) / "model.safetensors" for fit in choice.fits]
+    source = digest_of_value([digest_of_file(file) for file in weights])
+    _check_free(target, source)
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", suffix=".part", dir=target.parent) as scratch:
+        draft = Path(scratch, "model")
+        manifest = _write_model(folder, choice, draft, source)
+        check = self_check(folder, choice.tested, draft, Path(data) if data else None)
+        write_card(draft / "README.md", manifest, choice.run, check)
+        if target.exists():
+            target.rename(Path(scratch, "replaced"))
+        draft.rename(target)
+    say(check)
+    return target
+
+
+def _chosen(
+    folder: StudyFolder, name: str | None, protocol: str | None, seed: int | None, fold: int | None
+) -> _Choice:
+    def having(fits: list[Fit], option: str, key: str, wanted: Any) -> list[Fit]:
+        if not (kept := [fit for fit in fits if wanted in (None, getattr(fit, key))]):
+            known = ", ".join(map(str, dict.fromkeys(getattr(fit, key) for fit in fits)))
+            raise InputError(f"No finished fit has --{option} {wanted}. Choose one of: {known}.")
+        return kept
+
+    fits = having(checked_fits(folder), "method", "name", name)
+    if len(names := dict.fromkeys(fit.name for fit in fits)) > 1:
+        raise InputError(
+            f"The study has several methods. Choose with --method: {', '.join(names)}."
+        )
+    fits = having(fits, "protocol", "protocol", protocol)
+    runs = read_runs(folder, fits, folder.table("scans.csv"), splits := splits_of(folder, fits))
+    run, tested = min(runs, key=lambda x: (x[0].leaky, not x[0].is_complete, len(x[0].protocol)))
+    fits = having([fit for fit in fits if fit.protocol == run.protocol], "seed", "seed", seed)
+    fits = having(fits, "fold", "fold", fold)
+    seeds = pd.Series([fit.seed for fit in fits]).value_counts().sort_index()
+    fits = [fit for fit in fits if fit.seed == seeds.idxmax()]
+    own = splits[(splits["protocol"] == run.protocol) & (splits["seed"] == fits[0].seed)]
+    if fold is None and len(fits) < own["fold"].nunique():
+        say(f"Only {len(fits)} of {own['fold'].nunique()} folds are finished, and get exported.")
+    kept = (tested["seed"] == fits[0].seed) & tested["fold"].isin([fit.fold for fit in fits])
+    return _Choice(run, fits, tested[kept])
+
+
+def _check_free(target: Path, source: str) -> None:
+    """A model that may be in use is replaced only by itself."""
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return
+    if not (target / MANIFEST).is_file() or source.encode() not in (target / MANIFEST).read_bytes():
+        raise InputError(f"{target} already holds something else. Remove it, or choose --out.")
+
+
+def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str) -> Manifest:
+    identity = dict(choice.fits[0].settings)
+    kind, config = identity.pop("method"), nested(identity)
+    settings = config["method"] | dict.fromkeys({"weights"} & config["method"].keys())
+    method = make_method(kind, settings, {"accelerator": "cpu", "precision": 32})
+    for fit in choice.fits:
+        own = draft / f"fold{fit.fold}"
+        method.load(folder.folder_of(fit))
+        method.save(own)
+        if method.uses_trainer:
+            write_graph(method, own / GRAPH)  # type: ignore[arg-type]
+    rows, description = folder.rows(), folder.description()
+    write_json(draft / "seen.json", _seen(rows, folder.table("scans.csv"), choice), indent=None)
+    data = folder.data_settings(config["data"]["surface"])
+    by_level = choice.tested.drop_duplicates(["level", "fold"]).groupby("level", observed=True)
+    labels = folder.columns().get("label", rows["label"])
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        name=choice.run.name,
+        method=kind,
+        settings=settings,
+        classes=description["classes"],
+        positive=description["positive"],
+        class_of_label=dict(zip(labels, rows["label"], strict=True)),
+        readers=data.readers(list(rows["scanner"].unique())),
+        pixel_um=description["pixel_um"],
+        resample=data.resample,
+        surface=data.surface,
+        typical=description["typical"],
+        thresholds=_known(by_level["p_threshold"].agg(lambda x: expit(logit(x).mean()))),
+        clearing_thresholds=_known(by_level["clearing_threshold"].median()),
+        folds=[fit.fold for fit in choice.fits],
+        source=source,
+        files={
+            file.relative_to(draft).as_posix(): digest_of_file(file)
+            for file in sorted(draft.rglob("*.*"))
+        },
+    )
+    write_json(draft / MANIFEST, manifest.model_dump(mode="json"))
+    shutil.copyfile(str(files("octdl.deploy") / "templates" / "example.py"), draft / "example.py")
+    return manifest
+
+
+def _known(thresholds: pd.Series) -> dict[str, float | None]:
+    return {str(level): None if np.isnan(x) else x for level, x in thresholds.items()}
+
+
+def _seen(rows: pd.DataFrame, scans: pd.DataFrame, choice: _Choice) -> dict[str, int | None]:
+    """A file is held out by the fold that tested its patient, unless the split leaks."""
+    frames = choice.tested[choice.tested["level"] == "bscan"]
+    folds = frames["fold"].groupby(scans["patient"].to_numpy()[frames["unit"]]).first()
+    held = rows["patient"].map({} if choice.run.leaky else folds).groupby(rows["digest"])
+    agreed = held.first().where(held.nunique(dropna=False) == 1)
+    return dict(
+        sorted((seen_key(str(k)), None if pd.isna(x) else int(x)) for k, x in agreed.items())
+    )

@@ -1,0 +1,100 @@
+"""An exported model, loaded."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from octdl.deploy.frames import WHOLE, Converter, Frames
+from octdl.deploy.graph import OnnxNetwork
+from octdl.deploy.inputs import read_inputs
+from octdl.errors import InputError
+from octdl.evaluation.aggregation import LEVELS
+from octdl.evaluation.thresholds import decide
+from octdl.io.volume import Volume
+from octdl.methods.bundle import GRAPH, Manifest, read_manifest
+from octdl.methods.scorer import Scorer, Scores, quietly
+
+Scans = np.ndarray | Volume | str | PathLike[str] | Sequence[str | PathLike[str]]
+
+
+class UnlikeTrainingWarning(UserWarning):
+    """Scans differ from the model's own in a way that cannot be converted."""
+
+
+class Model:
+    def __init__(self, path: Path, manifest: Manifest, folds: dict[int, Scorer]) -> None:
+        self.path, self.manifest, self.folds = path, manifest, folds
+        self.classes, self.positive = manifest.classes, manifest.positive
+        self.converter = Converter(manifest, next(iter(folds.values())).intensity)
+
+    def predict(self, scans: Scans, *, scanner: str = "") -> np.ndarray:
+        """Probabilities `[frame, class]`, in the order of `classes`. NaN for a blank frame.
+
+        `scans` is an array `[depth, width]` or `[frame, depth, width]`, a `Volume`, or the paths of
+        files, folders or a label table.
+        """
+        parts, notes = [], {""}
+        for frames in self._frames(scans, scanner):
+            parts.append(np.mean([scores.augmented for scores in self.score(frames)], axis=0))
+            notes.update(
+                note for note, scored in zip(frames.notes, frames.scorable, strict=True) if scored
+            )
+        for note in notes - {""}:
+            warnings.warn(f"These scores may be wrong: {note}", UnlikeTrainingWarning, stacklevel=2)
+        return np.concatenate(parts)
+
+    def decide(self, probabilities: np.ndarray, level: str = "bscan") -> list[str]:
+        """Each row's class, by that level's threshold. An unscored row gets an empty string."""
+        rows, positive = np.atleast_2d(probabilities), self.classes.index(self.positive)
+        names = [*self.classes, ""]  # UNSCORED, which is -1, finds the blank
+        return [names[c] for c in decide(rows, positive, self.threshold(level))]
+
+    def threshold(self, level: str = "bscan", *, clearing: bool = False) -> float:
+        """The level's, or that of the nearest below that the study had. NaN if there is none."""
+        if level not in LEVELS:
+            raise InputError(f"There is no level {level}. Choose one of: {', '.join(LEVELS)}.")
+        known = self.manifest.clearing_thresholds if clearing else self.manifest.thresholds
+        value = next(known[x] for x in LEVELS[LEVELS.index(level) :: -1] if x in known)
+        return np.nan if value is None else value
+
+    def score(self, frames: Frames) -> list[Scores]:
+        """By fold."""
+        by_fold = [scorer.score(frames.scans, quietly) for scorer in self.folds.values()]
+        for values in (values for scores in by_fold for values in scores):
+            values[~frames.scorable] = np.nan
+        return by_fold
+
+    def _frames(self, scans: Scans, scanner: str) -> Iterator[Frames]:
+        row = WHOLE | {"scanner": scanner}
+        if isinstance(scans, Volume):
+            yield from self.converter.of_parts(iter([scans]), row)
+        elif isinstance(scans, str | PathLike) or isinstance(next(iter(scans), 0), str | PathLike):
+            for own in read_inputs(scans, scanner=scanner).rows.to_dict("records"):  # type: ignore[arg-type]
+                yield from self.converter.of_file(own, self.converter.reader(own["scanner"]))
+        else:
+            yield from self.converter.of_array(np.asarray(scans), row)
+
+
+def load_model(path: str | PathLike[str], *, device: str | None = None) -> Model:
+    """Open what `octdl export` wrote. It needs no download, and runs no code from the folder.
+
+    Networks run on the CPU through ONNX Runtime. A `device` such as `"cuda"` selects PyTorch.
+    """
+    folder = Path(path)
+    manifest = read_manifest(folder)
+    folds: dict[int, Scorer] = {}
+    for fold in manifest.folds:
+        own = folder / f"fold{fold}"
+        if device is None and f"{own.name}/{GRAPH}" in manifest.files:
+            folds[fold] = OnnxNetwork(own, manifest.settings, alone=len(manifest.folds) == 1)
+        else:
+            from octdl.study.job import make_method
+
+            kind, _, index = (device or "cpu").partition(":")
+            trainer = {"accelerator": kind, "devices": f"{index}," if index else 1, "precision": 32}
+            folds[fold] = method = make_method(manifest.method, manifest.settings, trainer)
+            method.load(own)
+    return Model(folder, manifest, folds)

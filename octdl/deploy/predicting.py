@@ -1,0 +1,239 @@
+"""`octdl predict`: score new scans, a few frames at a time."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from octdl.data.intake import SCAN_COLUMNS
+from octdl.data.settings import DataSettings
+from octdl.data.store import Store
+from octdl.deploy.frames import Frames
+from octdl.deploy.inputs import read_inputs
+from octdl.deploy.model import Model, load_model
+from octdl.deploy.overlap import overlap_with
+from octdl.deploy.validation import VALIDATION_FILES, classes_of, ensemble_scores, validate
+from octdl.errors import InputError, listing
+from octdl.evaluation.aggregation import units_by_level
+from octdl.evaluation.judgement import probabilities_of
+from octdl.files import safe_name, write_csv
+from octdl.io.settings import ReaderSettings
+from octdl.methods.bundle import read_seen, seen_key
+from octdl.methods.scorer import Scores
+from octdl.progress import progress, say
+from octdl.settings import checked
+from octdl.study.folder import StudyFolder
+from octdl.study.overrides import composed
+
+_SETTINGS = ("data.reader", "data.scanners", "data.columns", "data.classes", "data.sheet")
+_OWN_FILES = ("volumes.csv", "predictions.csv", "left_out.csv", "pictures", *VALIDATION_FILES)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    classes: list[str]
+    positive: str
+    predictions: pd.DataFrame
+    volumes: pd.DataFrame
+    metrics: pd.DataFrame
+    """Empty without labels."""
+    failures: dict[str, str]
+    """By path, why it could not be scored."""
+
+
+def predict(
+    model: Model | str | PathLike[str],
+    inputs: str | PathLike[str] | Sequence[str | PathLike[str]],
+    out: str | PathLike[str],
+    overrides: Sequence[str] = (),
+    *,
+    pictures: bool = False,
+    study: str | PathLike[str] | None = None,
+    stacks: bool = False,
+    scanner: str | None = None,
+    device: str | None = None,
+    pattern: str | None = None,
+    labels: str | PathLike[str] | None = None,
+) -> Predictions:
+    """Write `predictions.csv` and `volumes.csv` to `out`, and with labels also metrics and a page.
+
+    The options are those of `octdl predict`. A scan that fails is listed in `failures`.
+    """
+    model = model if isinstance(model, Model) else load_model(model, device=device)
+    folder, settings = Path(out), _settings(overrides)
+    _check_free(folder)
+    table = read_inputs(
+        inputs,
+        scanner=scanner or "",
+        stacks=stacks,
+        pattern=pattern,
+        labels=labels,
+        **settings.model_dump(include={"columns", "classes", "sheet"}),
+    )
+    rows = table.rows.assign(label=classes_of(table.rows["label"], model))
+    readers = _readers(model, settings, list(rows["scanner"].unique()))
+    rows["reader"] = rows["scanner"].map(readers)
+    left_out = table.left_out
+    if study:
+        reasons = overlap_with(StudyFolder(Path(study)), model, rows, table.has_patients, folder)
+        left_out = pd.concat(
+            [left_out, rows[["path", "patient"]].assign(reason=reasons)[reasons != ""]]
+        )
+        say(f"Left out, as the study's patients or copies of its scans: {(reasons != '').sum()}.")
+        if (rows := rows[reasons == ""]).empty:
+            raise InputError(
+                "Every scan is of one of the study's patients, or a copy. If other people share "
+                "their ids, give them ids of their own."
+            )
+    rows = rows.join(_own_files(model, rows, pictures or (rows["label"] != "").any()))
+
+    for name in _OWN_FILES[1:]:
+        shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink(True)
+    write_csv(folder / "volumes.csv", pd.DataFrame(columns=["path"]))  # marks the folder as ours
+    scans, by_fold, failures = _score_rows(model, rows, folder / "pictures" if pictures else None)
+    if scans.empty:
+        raise InputError(f"No scan could be scored:{listing(list(failures.values()))}")
+    predictions, volumes = _tables(model, scans, by_fold, table.has_patients)
+    left_out = pd.concat(
+        [
+            left_out,
+            rows.loc[rows["path"].isin(failures), ["path", "patient"]].assign(reason="unreadable"),
+        ]
+    )
+    for name, content in {
+        "predictions": predictions,
+        "volumes": volumes,
+        "left_out": left_out,
+    }.items():
+        write_csv(folder / f"{name}.csv", content)
+    for note, count in predictions["note"].str.split("; ").explode().value_counts().items():
+        if note:
+            say(f"B-scans noted '{note}': {count:,}.")
+    metrics = validate(model, table, rows, scans, by_fold, left_out, bool(study), folder)
+    return Predictions(model.classes, model.positive, predictions, volumes, metrics, failures)
+
+
+def _settings(overrides: Sequence[str]) -> DataSettings:
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        if not override.lstrip("+").startswith(_SETTINGS):
+            raise InputError(f"predict takes only {', '.join(_SETTINGS)}, not {override}.")
+    return checked(DataSettings, composed(overrides)["data"], "data.")
+
+
+def _check_free(folder: Path) -> None:
+    taken = [name for name in _OWN_FILES if (folder / name).exists()]
+    if (folder / "study.json").exists() or (taken and "volumes.csv" not in taken):
+        raise InputError(f"{folder} has files that predict would overwrite. Choose another --out.")
+
+
+def _readers(
+    model: Model, settings: DataSettings, scanners: list[str]
+) -> dict[str, ReaderSettings]:
+    """The user's reader settings over the model's."""
+    return {
+        name: model.converter.reader(name).model_copy(update=own.model_dump(exclude_unset=True))
+        for name, own in settings.readers(scanners).items()
+    }
+
+
+def _own_files(model: Model, rows: pd.DataFrame, needed: bool) -> pd.DataFrame:
+    """Whether each file is `seen` in the model's study, and the fold that `held` it out."""
+    seen, keys = read_seen(model.path), [""] * len(rows)
+    if needed:
+        requests = list(zip(rows["file"], rows["reader"], strict=True))
+        keys = list(map(seen_key, Store(model.path, model.manifest.surface).digests(requests)))
+    columns = {"seen": [key in seen for key in keys], "held": [seen.get(key) for key in keys]}
+    return pd.DataFrame(columns, rows.index)
+
+
+def _score_rows(
+    model: Model, rows: pd.DataFrame, pictures: Path | None
+) -> tuple[pd.DataFrame, list[Scores], dict[str, str]]:
+    """Each B-scan's description with its `row` and `note`, each fold's scores, and the failures."""
+    described, scores, failures = [], [], {}
+    with progress() as report:
+        for done, (index, row) in enumerate(zip(rows.index, rows.to_dict("records"), strict=True)):
+            own, own_scores = [], []
+            try:
+                for frames in _drawn(model, row, pictures):
+                    report(done / len(rows), "Scoring")
+                    own_scores.append(model.score(frames))
+                    own += [(index, *x) for x in zip(frames.numbers, frames.notes, strict=True)]
+            except (InputError, ValueError) as error:
+                text = str(error).replace(row["file"], row["path"])
+                failures[row["path"]] = text if row["path"] in text else f"{row['path']}: {text}"
+            else:
+                described += own
+                scores += own_scores
+    frames_table = pd.DataFrame(described, columns=["row", "frame", "note"])
+    scans = frames_table.join(rows, on="row").eval("position = frame - first_frame")
+    by_fold = [
+        Scores(*map(np.concatenate, zip(*x, strict=True))) for x in zip(*scores, strict=True)
+    ]
+    return scans[[*SCAN_COLUMNS, "row", "note"]], by_fold, failures
+
+
+def _drawn(model: Model, row: dict[str, Any], pictures: Path | None) -> Iterator[Frames]:
+    """The row's frames, drawn on the way: the study's own by the fold that held them out."""
+    frames = model.converter.of_file(row, row["reader"])
+    scorers = [x for fold, x in model.folds.items() if not row["seen"] or fold == row["held"]]
+    if not pictures or not scorers:
+        if pictures:
+            say(f"No pictures of {row['path']}: it is the study's, and no fold here held it out.")
+        yield from frames
+        return
+    from octdl.deploy.maps import VolumeMaps  # Matplotlib is slow to import
+
+    maps = VolumeMaps(
+        pictures / _picture_folder(row),
+        scorers,
+        model.classes.index(model.positive),
+        model.positive,
+    )
+    for some in frames:
+        maps.add(some)
+        yield some
+    maps.finish()
+
+
+def _picture_folder(row: Any) -> str:
+    """The end of the path, which tells most."""
+    part = f" {row['first_frame']} {row['first_column']}" * bool(
+        row["first_frame"] or row["first_column"]
+    )
+    return safe_name(row["path"] + part, keep_end=True)
+
+
+def _tables(
+    model: Model, scans: pd.DataFrame, by_fold: list[Scores], has_patients: bool
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    units = units_by_level(scans)
+    scores = ensemble_scores(model, by_fold, {level: units[level] for level in ("bscan", "volume")})
+    known = ["patient"] * has_patients + ["volume"] + ["label"] * bool((scans["label"] != "").any())
+    tables = []
+    for level, own in scores.groupby("level"):
+        probabilities = probabilities_of(own)
+        table = scans.iloc[own["unit"]].reset_index(drop=True)
+        table["predicted"] = model.decide(probabilities, str(level))
+        table[[f"p_{name}" for name in model.classes]] = probabilities
+        tables.append(table.assign(threshold=model.threshold(str(level))))
+    frames, volumes = tables
+    groups, shown = (
+        frames.groupby(units["volume"]),
+        ["predicted", *(f"p_{x}" for x in model.classes), "threshold"],
+    )
+    volumes = volumes.assign(
+        frames=groups.size().to_numpy(),
+        unscored=(frames["predicted"] == "").groupby(units["volume"]).sum().to_numpy(),
+        label=groups["label"].first().where(groups["label"].nunique() == 1, "").to_numpy(),
+        note=groups["note"].agg(lambda notes: "; ".join(sorted(set(notes) - {""}))).to_numpy(),
+    )
+    return (
+        frames[["path", "frame", *shown, "note", *known, "first_column"]],
+        volumes[["path", *shown, "note", "frames", "unscored", *known]],
+    )

@@ -1,0 +1,75 @@
+"""An exported model's folder: `model.json`, and one folder of weights per fold."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from octdl.data.store import SurfaceSettings
+from octdl.data.typical import Typical
+from octdl.errors import InputError, first_line
+from octdl.files import digest_of_file, digest_of_value, read_json
+from octdl.io.settings import ReaderSettings
+from octdl.settings import Settings
+
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+GRAPH = "model.onnx"
+
+_FileName = Annotated[str, Field(pattern=r"^(fold\d+/)?\w[\w.-]*$")]
+
+
+class Manifest(Settings):
+    format_version: int
+    name: str
+    method: str
+    """A value of `method=`, which only octdl's own settings turn into code."""
+    settings: dict[str, Any]
+    classes: Annotated[list[str], Field(min_length=2)]
+    positive: str
+    class_of_label: dict[str, str]
+    readers: Annotated[dict[str, ReaderSettings], Field(min_length=1)]
+    """By scanner."""
+    pixel_um: tuple[float | None, float | None]
+    resample: bool
+    surface: SurfaceSettings
+    typical: Typical
+    thresholds: dict[str, float | None]
+    """By level. None with more than two classes."""
+    clearing_thresholds: dict[str, float | None]
+    folds: Annotated[list[int], Field(min_length=1)]
+    source: str
+    """A digest of the fits that it was made from."""
+    files: dict[_FileName, str]
+    """The digests of the folder's other files that a model is loaded from."""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Only if all the files that it lists are whole."""
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is no exported model: it has no {MANIFEST}.")
+    damaged = f"The model {folder} is damaged, so copy or export it again"
+    try:
+        content = read_json(folder / MANIFEST)
+        if (version := content["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has model format {version}, and this octdl reads up to "
+                f"{FORMAT_VERSION}. Upgrade octdl."
+            )
+        manifest = Manifest.model_validate(content)
+    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        raise InputError(f"{damaged}: {MANIFEST} is unusable ({first_line(error)}).") from error
+    for name, digest in manifest.files.items():
+        if not (folder / name).is_file() or digest_of_file(folder / name) != digest:
+            raise InputError(f"{damaged}: {name} is missing or has changed.")
+    return manifest
+
+
+def seen_key(digest: str) -> str:
+    """Recognises a scan file again, and tells nothing about it."""
+    return digest_of_value(["seen", digest])[:12]
+
+
+def read_seen(folder: Path) -> dict[str, int | None]:
+    """For the `seen_key` of each of its study's files, the fold that tested all of that file."""
+    return read_json(folder / "seen.json")
