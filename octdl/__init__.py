@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from octdl.deploy.exporting import export
     from octdl.deploy.model import Model, load_model
     from octdl.deploy.predicting import predict
-    from octdl.errors import InputError
+    from octdl.errors import FitError, InputError
     from octdl.imaging.fringes import Calibration, decibels, reconstruct
     from octdl.imaging.surface import find_surface
     from octdl.io.readers import read
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Calibration",
+    "FitError",
     "InputError",
     "Model",
     "Study",
@@ -36,6 +37,7 @@ __all__ = [
 # Imported on first use, which keeps `import octdl` and `octdl --help` quick.
 _HOMES = {
     "Calibration": "octdl.imaging.fringes",
+    "FitError": "octdl.errors",
     "InputError": "octdl.errors",
     "Model": "octdl.deploy.model",
     "Study": "octdl.study.results",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from octdl.errors import InputError, listing
+from octdl.errors import FitError, InputError, listing
 
 if TYPE_CHECKING:
     from octdl.study.results import Study
@@ -60,9 +60,12 @@ common settings:
   split.test_scanner=NAME        train on all scanners and test on one
   data.*                         as for octdl inspect
   name=NAME                      the method's name in the study
+  processes=N                    fits side by side; default: one for each GPU
+  hydra/launcher=slurm           one Slurm job per fit; hydra.launcher.partition=NAME
 
-example:
+examples:
   octdl train labels.csv --out study method=xception trainer.max_epochs=15
+  octdl train labels.csv --out study -m method=resnet,contours seed=0,1,2
 """
 
 
@@ -80,8 +83,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"octdl: {error}", file=sys.stderr)
         return 2
+    except FitError as error:
+        print(f"octdl: {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
-        print("octdl: Interrupted. The same command keeps finished fits.", file=sys.stderr)
+        print("octdl: Interrupted. The same command goes on from here.", file=sys.stderr)
         return 130
 
 
@@ -137,6 +143,17 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="repeat the method with a split by B-scan, and show what that adds to each figure",
     )
+    train.add_argument(
+        "-m", "--multirun", action="store_true", help="sweep over values such as seed=0,1,2"
+    )
+    train.add_argument(
+        "--from",
+        dest="earlier",
+        type=Path,
+        metavar="OLD",
+        help="an earlier study of these patients, whose folds and cache to keep",
+    )
+    train.add_argument("--repeat", action="store_true", help="run the fits of OLD again")
     train.set_defaults(run=_train)
 
     report = command("report", "rebuild a study's tables and page from its finished fits")
@@ -235,7 +252,8 @@ def _inspect(arguments: argparse.Namespace) -> None:
 def _train(arguments: argparse.Namespace) -> None:
     from octdl.study.driver import train
 
-    options = {name: getattr(arguments, name) for name in ("pattern", "labels", "leak_check")}
+    names = ("multirun", "pattern", "labels", "leak_check", "earlier", "repeat")
+    options = {name: getattr(arguments, name) for name in names}
     _show(train(arguments.data, arguments.out, arguments.settings, **options))
 
 

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see, and the parts its messages are made of."""
+"""The errors that users are meant to see, and the parts their messages are made of."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -8,6 +8,10 @@ _MOST_LISTED = 500
 
 class InputError(Exception):
     """A mistake in the files or settings. The message names the cause and what to do."""
+
+
+class FitError(Exception):
+    """Some fits crashed. The others are finished, and in the report."""
 
 
 def listing(items: Sequence[str]) -> str:

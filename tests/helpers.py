@@ -1,6 +1,6 @@
 """What tests in several folders need."""
 
-from functools import cache, partial
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -17,6 +17,7 @@ from octdl.data.store import Store
 from octdl.data.table import read_label_table
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.outcomes import Outcomes
+from octdl.study.admission import adopt_data
 from octdl.study.folder import Fit, StudyFolder
 from octdl.study.overrides import composed
 from octdl.study.settings import JobSettings
@@ -117,7 +118,8 @@ def scored_study(folder, table, methods, *, seeds=1, folds=3, frames=1, settings
     scans = labels.rows.merge(pd.DataFrame({"frame": range(frames)}), how="cross")
     scans = scans.assign(position=scans["frame"])[list(SCAN_COLUMNS)]
     study, sources = StudyFolder(folder / "study"), labels.rows[list(COLUMNS)].assign(digest="")
-    study.adopt_data(
+    adopt_data(
+        study,
         labels,
         sources,
         Loaded(scans, [], None, [None, None], False, {}),
@@ -130,7 +132,7 @@ def scored_study(folder, table, methods, *, seeds=1, folds=3, frames=1, settings
     protocol, digest = f"patient_kfold{folds}", study.description()["data_digest"]
     patient, truth = scans["patient"].factorize()[0], np.eye(len(labels.classes))[label]
     for seed, (name, skill) in product(range(seeds), methods.items()):
-        study.keep_splits(protocol, seed, partial(make_splits, scans, split, seed))
+        study.save_splits(protocol, seed, make_splits(scans, split, seed))
         for fold, sides in study.splits(protocol, seed).groupby("fold"):
             roles = scans["patient"].map(sides.set_index("patient")["role"]).to_numpy()
             noise = rng.normal(size=(2, *truth.shape))

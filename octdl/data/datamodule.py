@@ -65,7 +65,7 @@ class FoldDataModule(LightningDataModule):
             raise InputError(
                 f"No ROI is left for {side}: its scans are blank or too small for method.roi."
             )
-        self._sampler = TrainingSampler(
+        self.sampler = TrainingSampler(
             self._crops,
             self._train_boxes,
             labels,
@@ -76,7 +76,7 @@ class FoldDataModule(LightningDataModule):
         )
 
     def train_dataloader(self) -> DataLoader[Crops]:
-        return self._loader(self._sampler)
+        return self._loader(self.sampler)
 
     def val_dataloader(self) -> DataLoader[Crops]:
         return self._loader(in_batches(self._val_boxes, self._batch_size))

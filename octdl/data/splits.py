@@ -1,6 +1,6 @@
 """Stratified splits that keep each group of scans on one side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import Field, PositiveInt, model_validator
 from scipy.cluster.hierarchy import DisjointSet
 
+from octdl.data.dealing import NEW, deal, set_aside
 from octdl.data.row_checks import ROLES
 from octdl.data.sheet import identity
 from octdl.errors import InputError, listing
@@ -17,6 +18,9 @@ _MOST_FOLDS = 1000
 
 Links = Sequence[tuple[str, str]]
 """Pairs of patients who share a picture, and so must share a side."""
+
+_Kept = Callable[[int, str], np.ndarray]
+"""For a fold and a role: whether each group had it earlier, as 1 or 0, or else `NEW`."""
 
 
 class SplitSettings(Settings):
@@ -58,36 +62,49 @@ def groups_of(scans: pd.DataFrame, by: str) -> pd.Series:
 
 
 def make_splits(
-    scans: pd.DataFrame, settings: SplitSettings, seed: int, links: Links = ()
+    scans: pd.DataFrame,
+    settings: SplitSettings,
+    seed: int,
+    links: Links = (),
+    earlier: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Return the checked table `fold, group, patient, role`.
 
     Only the groups and their classes matter, not how many scans they have or in what order.
+    Groups of an `earlier` such table keep their sides.
     """
     groups, links = groups_of(scans, settings.by), links if settings.by == "patient" else ()
-    leaders = _leaders(groups.drop_duplicates(), links)
     if settings.scheme_for(scans) == "fixed":
         _check_links(_given_roles(scans, groups, settings.by), links, "The split column")
-    # Copies follow their leader, which leaves everyone else's side as it would be without them.
-    splits = _dealt(scans, groups, groups, settings, seed)
-    roles = splits.set_index(["fold", "group"])["role"]
-    splits["role"] = roles.reindex([splits["fold"], splits["group"].map(leaders)]).to_numpy()
+    leaders = _leaders(groups.drop_duplicates(), links, earlier)
+    splits = _dealt(scans, groups, leaders, settings, seed, earlier)
     try:
         check_splits(splits, scans, settings, links)
-    except InputError:  # that has emptied a side, so linked patients are dealt as one
-        splits = _dealt(scans, groups, groups.map(leaders), settings, seed)
+    except InputError:
+        if not links:
+            raise
+        # Following their leaders has emptied a side, so linked patients are dealt as one.
+        splits = _dealt(scans, groups.map(leaders), leaders, settings, seed, earlier)
         check_splits(splits, scans, settings, links)
     return splits
 
 
 def _dealt(
-    scans: pd.DataFrame, groups: pd.Series, blocks: pd.Series, settings: SplitSettings, seed: int
+    scans: pd.DataFrame,
+    blocks: pd.Series,
+    leaders: dict[str, str],
+    settings: SplitSettings,
+    seed: int,
+    earlier: pd.DataFrame | None,
 ) -> pd.DataFrame:
-    """Each group gets the role of its block."""
-    judged = settings.may_judge(scans)
+    """The blocks are dealt, and each then follows its leader. So a copy moves nobody else."""
+    groups, judged = groups_of(scans, settings.by), settings.may_judge(scans)
     presence = scans[judged].groupby([blocks[judged], "label"]).size().unstack(fill_value=0) > 0
-    has_class = presence.to_numpy()
+    has_class, own = presence.to_numpy(), np.arange(len(presence))
+    lead = presence.index.get_indexer(presence.index.map(leaders))
+    lead = np.where(lead < 0, own, lead)
     rng = np.random.default_rng(seed)
+    kept = _kept_sides(presence.index, earlier, settings)
 
     if settings.scheme_for(scans) == "fixed":
         given = _given_roles(scans, groups, settings.by)
@@ -95,21 +112,32 @@ def _dealt(
     else:
         _check_counts(presence, settings)
         unjudged = np.array("train")  # the role of a group with no scan that may be tested
-        tests = _test_sides(has_class, settings, rng)
-        folds = [np.where(test, "test", "train").astype(object) for test in tests]
-    for roles in folds:
+        tests = _test_sides(has_class, settings, rng, kept)
+        folds = [np.where(test[lead], "test", "train").astype(object) for test in tests]
+    for fold, roles in enumerate(folds):
         if settings.val_fraction and "val" not in roles:
-            training = np.flatnonzero(roles == "train")
+            training = np.flatnonzero((roles == "train") & (lead == own))
             wanted = settings.val_fraction * has_class[training].sum(axis=0)
-            roles[training[_set_aside(has_class[training], wanted, rng)]] = "val"
+            before = kept(fold, "val")[training]
+            if not (before == 1).any():  # they have all left the data
+                before[:] = NEW
+            roles[training[set_aside(has_class[training], wanted, rng, before)]] = "val"
 
     members = pd.DataFrame({"patient": scans["patient"], "block": blocks}).groupby(groups).first()
     places = presence.index.get_indexer(members.pop("block"))
     members = members.reset_index(names="group")
     return pd.concat(
-        members.assign(fold=fold, role=np.where(places < 0, unjudged, roles[places]))
+        members.assign(fold=fold, role=np.where(places < 0, unjudged, roles[lead][places]))
         for fold, roles in enumerate(folds)
     )[["fold", "group", "patient", "role"]].reset_index(drop=True)
+
+
+def _kept_sides(names: pd.Index, earlier: pd.DataFrame | None, settings: SplitSettings) -> _Kept:
+    if earlier is None or settings.scheme == "leave_one_out":  # whose folds are its groups
+        return lambda fold, role: np.full(len(names), NEW)
+    earlier = earlier.assign(key=earlier["group"].map(identity))
+    roles = earlier.groupby(["key", "fold"])["role"].first().unstack().reindex(names.map(identity))
+    return lambda fold, role: np.where(roles[fold].isna(), NEW, roles[fold] == role)
 
 
 def check_splits(
@@ -134,12 +162,13 @@ def check_splits(
             raise InputError(f"{too_few}: fold {fold} has none of class {missing[0]} to train on.")
 
 
-def _leaders(groups: pd.Series, links: Links) -> dict[str, str]:
-    """For each group, the first of those that it is linked with, itself included."""
-    sets = DisjointSet(groups)
+def _leaders(groups: pd.Series, links: Links, earlier: pd.DataFrame | None) -> dict[str, str]:
+    """For each group, the first of those that it is linked with, and no newcomer if possible."""
+    sets, old = DisjointSet(groups), set() if earlier is None else set(earlier["group"])
     for pair in links:
         sets.merge(*pair)
-    return {name: first for linked in sets.subsets() for first in [min(linked)] for name in linked}
+    firsts = [(min(linked & old or linked), linked) for linked in sets.subsets()]
+    return {name: first for first, linked in firsts for name in linked}
 
 
 def _check_links(roles: pd.Series, links: Links, whose: str) -> None:
@@ -182,49 +211,18 @@ def _given_roles(scans: pd.DataFrame, groups: pd.Series, by: str) -> pd.Series:
 
 
 def _test_sides(
-    has_class: np.ndarray, settings: SplitSettings, rng: np.random.Generator
+    has_class: np.ndarray, settings: SplitSettings, rng: np.random.Generator, kept: _Kept
 ) -> Iterator[np.ndarray]:
-    totals, repeats = has_class.sum(axis=0), range(settings.folds)
+    totals, folds = has_class.sum(axis=0), range(settings.folds)
     if settings.train_per_class:
         wanted = np.minimum(settings.train_per_class, totals // 2)
-        return (~_set_aside(has_class, wanted, rng) for _ in repeats)
+        trained = (np.where(kept(n, "test") == NEW, NEW, kept(n, "test") == 0) for n in folds)
+        return (~set_aside(has_class, wanted, rng, before) for before in trained)
     if settings.scheme == "holdout":
-        return (_set_aside(has_class, settings.test_fraction * totals, rng) for _ in repeats)
+        wanted = settings.test_fraction * totals
+        return (set_aside(has_class, wanted, rng, kept(fold, "test")) for fold in folds)
     if settings.scheme == "leave_one_out":
-        fold_of = np.arange(len(has_class))
-    else:
-        fold_of = deal(has_class, settings.folds, rng)
-    return (fold_of == fold for fold in np.unique(fold_of))
-
-
-def deal(has_class: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
-    """Deal the groups, rarest class first, each to the fold that has least of that class.
-
-    A group may hold several classes, which scikit-learn's splitters cannot balance by group.
-    """
-    totals = has_class.sum(axis=0)
-    rarest = np.where(has_class, totals, np.inf).argmin(axis=1)
-    order = np.lexsort((rng.random(len(has_class)), -has_class.sum(axis=1), totals[rarest]))
-    counts, sizes = np.zeros((folds, len(totals)), int), np.zeros(folds, int)
-    fold_of = np.empty(len(has_class), int)
-    for group in order:
-        fold = np.lexsort((sizes, counts @ has_class[group], counts[:, rarest[group]]))[0]
-        fold_of[group] = fold
-        counts[fold] += has_class[group]
-        sizes[fold] += 1
-    return fold_of
-
-
-def _set_aside(has_class: np.ndarray, wanted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Pick about `wanted` groups of each class: at least one, but never a class's last."""
-    totals = has_class.sum(axis=0)
-    left = totals.copy()
-    picked = np.zeros(len(has_class), bool)
-    for label in np.argsort(totals, kind="stable"):
-        for group in rng.permutation(np.flatnonzero(has_class[:, label] & ~picked)):
-            if totals[label] - left[label] >= max(round(wanted[label]), 1):
-                break
-            if (left[has_class[group]] > 1).all():
-                picked[group] = True
-                left -= has_class[group]
-    return picked
+        return (np.arange(len(has_class)) == fold for fold in range(len(has_class)))
+    tested = np.array([kept(fold, "test") == 1 for fold in folds])
+    fold_of = deal(has_class, len(folds), rng, np.where(tested.any(0), tested.argmax(0), NEW))
+    return (fold_of == fold for fold in folds)

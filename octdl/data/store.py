@@ -15,7 +15,14 @@ import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
 from octdl.errors import InputError
-from octdl.files import digest_of_file, digest_of_value, read_json, write_array, write_json
+from octdl.files import (
+    digest_of_file,
+    digest_of_value,
+    read_json,
+    remove_drafts,
+    write_array,
+    write_json,
+)
 from octdl.imaging.intensity import with_finite_values
 from octdl.imaging.otsu import surface_of, tissue_mask
 from octdl.imaging.polar import looks_circular
@@ -123,6 +130,8 @@ class Store:
             except InputError as error:
                 return error
 
+        for kind in ("pixels", "ascans"):  # another process may be writing a recent one
+            remove_drafts(self._folder / kind, older_than_s=3600)
         entries = in_parallel(entry, list(scans), "Reading scans")
         write_json(self._index_file, self._index)
         return dict(zip(scans, entries, strict=True))

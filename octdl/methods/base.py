@@ -27,6 +27,8 @@ class Monitor:
 
     logger: "TensorBoardLogger"
     report: Report
+    checkpoint: Path | None = None
+    """Where it may keep its state, to go on from there if it is interrupted."""
 
 
 class Method(Scorer, Generic[SettingsT]):

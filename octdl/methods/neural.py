@@ -91,10 +91,11 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
             self._take_over(self.exported_start, self.network, list(data.classes))
         self.initialise(data)
         self._move_to(trainer.strategy.root_device)
-        training = Training(self.network, settings, data.train_counts, monitor)
+        training = Training(self.network, settings, data.train_counts, monitor, data.seed)
+        last = monitor.checkpoint if monitor.checkpoint and monitor.checkpoint.exists() else None
         with quiet_lightning(), reusing_memory():
             try:
-                trainer.fit(training, datamodule=data)
+                trainer.fit(training, datamodule=data, ckpt_path=last, weights_only=True)
             except SystemExit as signalled:  # Lightning's answer to SIGTERM has the status 0
                 raise KeyboardInterrupt from signalled
             except (MisconfigurationException, ValueError) as error:

@@ -5,10 +5,13 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from octdl.errors import InputError, first_line, suggestion
@@ -21,6 +24,16 @@ _DEFAULTS: dict[str, Any] = {
     "num_sanity_val_steps": 0,
     "log_every_n_steps": 10,
 }
+
+
+class _PlainFiles(TorchCheckpointIO):
+    """Lightning would write through the system's temporary folder, which a kill leaves littered."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        with Path(path).open("wb") as file:
+            torch.save(checkpoint, file)
 
 
 def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
@@ -39,7 +52,10 @@ def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
 
     def build(**chosen: Any) -> Trainer:
         # Naming the environment stops Lightning from joining the tasks of a Slurm or MPI job.
-        return Trainer(**(_DEFAULTS | own | {**arguments} | chosen), plugins=LightningEnvironment())
+        return Trainer(
+            **(_DEFAULTS | own | {**arguments} | chosen),
+            plugins=[LightningEnvironment(), _PlainFiles()],
+        )
 
     try:
         with quiet_lightning():

@@ -13,10 +13,12 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from octdl.evaluation.metrics import values_by
 from octdl.evaluation.outcomes import Outcomes
+from octdl.files import replacing
 from octdl.methods.base import Monitor
 from octdl.settings import Fraction, Settings
 
 _SAMPLE_ROIS = 16
+_REMEMBERED = ("best_state", "curves", "_best_loss", "_stale_checks")
 
 
 class Plateau(Settings):
@@ -47,10 +49,12 @@ class Training(LightningModule):
     weights: torch.Tensor
 
     def __init__(
-        self, network: nn.Module, recipe: Recipe, counts: np.ndarray, monitor: Monitor
+        self, network: nn.Module, recipe: Recipe, counts: np.ndarray, monitor: Monitor, seed: int
     ) -> None:
         super().__init__()
         self.network, self._recipe, self._monitor = network, recipe, monitor
+        self._seed = seed
+        self._scheduler_state: dict[str, Any] | None = None
         weights = class_weights(counts) if recipe.balance == "weights" else np.ones(len(counts))
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
         self.best_state: dict[str, torch.Tensor] | None = None
@@ -82,6 +86,8 @@ class Training(LightningModule):
             min_lr=recipe.plateau.min_learning_rate,
             eps=0,
         )
+        if self._scheduler and self._scheduler_state:
+            self._scheduler.load_state_dict(self._scheduler_state)
         return optimizer
 
     def training_step(self, batch: tuple[torch.Tensor, torch.Tensor], index: int) -> torch.Tensor:
@@ -93,12 +99,30 @@ class Training(LightningModule):
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(labels))
         return loss
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["training"] = {name: getattr(self, name) for name in _REMEMBERED}
+        checkpoint["scheduler"] = self._scheduler and self._scheduler.state_dict()
+        checkpoint["should_stop"] = self.trainer.should_stop
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for name, value in checkpoint["training"].items():
+            setattr(self, name, value)
+        self._scheduler_state = checkpoint["scheduler"]
+        self.trainer.should_stop = checkpoint["should_stop"]  # or it would train one epoch more
+        # Loader processes draw the first epoch before Lightning has told the sampler its number.
+        self.trainer.datamodule.sampler.set_epoch(checkpoint["epoch"] + 1)  # type: ignore[attr-defined]
+
     def on_train_epoch_start(self) -> None:
+        # Seeded afresh, an epoch is the same whether or not the run was interrupted before it.
+        torch.manual_seed(self._seed + 1 + self.current_epoch)
         self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"])
 
     def on_train_epoch_end(self) -> None:
         logged = self.trainer.callback_metrics
         self.curves.append({k: v.item() for k, v in logged.items() if k.endswith("/loss")})
+        if self._monitor.checkpoint:
+            with replacing(self._monitor.checkpoint) as draft:
+                self.trainer.save_checkpoint(draft, weights_only=False)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         steps = self.trainer.estimated_stepping_batches

@@ -1,5 +1,6 @@
 """What a report is made from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,6 +89,8 @@ class Cohort:
     cache: Path
     secret: str
     """Keeps the patients' codes from following their ids."""
+    absent: Sequence[str] = ()
+    """Methods that were asked for and have no finished fit."""
     overlap: str = ""
     """For an exported model on new scans: what is known of their overlap with its study."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from octdl.files import safe_name, write_text
+from octdl.files import remove_drafts, safe_name, write_text
 from octdl.report import figures
 from octdl.report.audit import FindingGroup, class_table, finding_groups
 from octdl.report.canvas import house_style, saved
@@ -39,6 +39,7 @@ def write_page(results: Results, codes: Codes, folder: Path) -> None:
     page = _Page(results, codes, figure_folder)
     with house_style():
         illustrated = {x.protocol: page.illustrations(x) for x in main[:_MOST_ILLUSTRATED]}
+    remove_drafts(figure_folder)
     for file in figure_folder.iterdir():
         if file.stem not in page.written and file.suffix in (".png", ".svg"):
             file.unlink()

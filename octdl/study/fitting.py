@@ -1,6 +1,5 @@
 """Running one fit: train, score, and leave a whole folder."""
 
-import shutil
 import textwrap
 import time
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
-from filelock import FileLock
 from pytorch_lightning.loggers import TensorBoardLogger
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import LabelledScans
+from octdl.data.splits import groups_of
 from octdl.evaluation.judgement import decisions, judged_by_level, worst_mistakes
 from octdl.evaluation.metrics import OVERALL
 from octdl.files import write_csv
@@ -23,6 +22,7 @@ from octdl.methods.scorer import Scores
 from octdl.progress import Report
 from octdl.report.content import Explanation, Mistake
 from octdl.study.folder import Fit, StudyFolder
+from octdl.study.job import Job
 from octdl.study.runs import labelled, score_tables
 
 _RECORDED_PACKAGES = ("octdl", "torch", "timm", "pytorch-lightning", "numpy", "scikit-learn")
@@ -31,77 +31,82 @@ _TRAINING_SHARE = 0.9  # of a fit's progress; the rest is scoring
 
 @dataclass(frozen=True)
 class Fitter:
-    """What the fits of one command share."""
-
     study: StudyFolder
+    job: Job
     method: Method[Any]
+    scans: pd.DataFrame
     data: LabelledScans
     classes: list[str]
     positive: int
-    workers: int
 
-    def run(self, fit: Fit, roles: np.ndarray, report: Report) -> None:
-        """Run `fit` unless another process just has. `roles` gives each B-scan's side."""
-        folder = self.study.folder_of(fit)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f".{folder.name}.lock")):
-            if self.study.is_finished(fit):
-                return
-            shutil.rmtree(folder, ignore_errors=True)
-            started = time.monotonic()
-            logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
-            try:
-                settings = fit.settings | {"protocol": fit.protocol, "seed": fit.seed}
-                logger.experiment.add_text("settings", textwrap.indent(yaml.dump(settings), "    "))
-                scores = self._train_and_score(fit, roles, logger, report)
-                patients = self.data.units["patient"]
-                decided = decisions(
-                    labelled(scores, fit, self.data.labels, patients), self.positive
-                )
-                logger.log_hyperparams(settings, self._test_metrics(decided))
-            finally:
-                logger.finalize("finished")
-            self.method.save(folder)
-            self.study.save_scores(fit, scores)
-            explanation = Explanation(
-                self.method.learning_curves(),
-                self.method.selected_features(),
-                self._worst_mistakes(decided),
-            )
-            self.study.save_explanation(fit, explanation)
-            details = {
-                "summary": self.method.summary,
-                "citation": self.method.citation,
-                "remarks": self.method.remarks(),
-                "seconds": round(time.monotonic() - started, 1),
-                "versions": {package: version(package) for package in _RECORDED_PACKAGES},
-            }
-            self.study.mark_finished(fit, details)
+    def run(self, fit: Fit, report: Report) -> None:
+        """The fit must be locked and claimed. It goes on from its checkpoint if it has one."""
+        folder, started = self.study.folder_of(fit), time.monotonic()
+        logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
+        try:
+            settings = fit.settings | {"protocol": fit.protocol, "seed": fit.seed}
+            logger.experiment.add_text("settings", textwrap.indent(yaml.dump(settings), "    "))
+            scores = self._train_and_score(fit, logger, report)
+            patients = self.data.units["patient"]
+            decided = decisions(labelled(scores, fit, self.data.labels, patients), self.positive)
+            logger.log_hyperparams(settings, self._test_metrics(decided))
+        finally:
+            logger.finalize("finished")
+        self.method.save(folder)
+        self.study.save_scores(fit, scores)
+        explanation = Explanation(
+            self.method.learning_curves(),
+            self.method.selected_features(),
+            self._worst_mistakes(decided),
+        )
+        self.study.save_explanation(fit, explanation)
+        if not self.study.medians_file(fit).exists():
+            self._save_features(fit)
+        details = {
+            "config": self.job.config,
+            "summary": self.method.summary,
+            "citation": self.method.citation,
+            "remarks": self.method.remarks(),
+            "seconds": round(time.monotonic() - started, 1),
+            "versions": {package: version(package) for package in _RECORDED_PACKAGES},
+        }
+        self.study.mark_finished(fit, details)
 
-    def save_features(self, fit: Fit, scans: pd.DataFrame, name: str) -> None:
-        """Write the features that the finished `fit` gives these rows of the scan table."""
-        self.method.load(self.study.folder_of(fit))
+    def _roles(self, fit: Fit) -> np.ndarray:
+        """Each B-scan's side, or NaN if this fold does not use it."""
+        split, splits = self.job.settings.split, self.study.splits(fit.protocol, fit.seed)
+        role_of = splits[splits["fold"] == fit.fold].set_index("group")["role"]
+        roles = (
+            groups_of(self.job.in_use(self.scans), split.by).map(role_of).reindex(self.scans.index)
+        )
+        return roles.where(split.may_judge(self.scans) | (roles == "train")).to_numpy()
+
+    def _save_features(self, fit: Fit) -> None:
+        scans = self.job.in_use(self.scans)
         bscans = [self.data.scans[row] for row in scans.index]
-        features = self.method.feature_table(bscans)
-        if features is not None:
+        if (features := self.method.feature_table(bscans)) is not None:
             described = scans.drop(columns=["position", "split", "scanner"]).reset_index(drop=True)
-            write_csv(self.study.features_file(name), pd.concat([described, features], axis=1))
+            file = self.study.features_file(fit.name + self.job.frames_suffix)
+            write_csv(file, pd.concat([described, features], axis=1))
             sites = described[[not bscan.is_blank for bscan in bscans]]
             medians = features.groupby([sites["patient"], sites["label"]]).median()
             write_csv(self.study.medians_file(fit), medians.copy().reset_index())
 
-    def _train_and_score(
-        self, fit: Fit, roles: np.ndarray, logger: TensorBoardLogger, report: Report
-    ) -> pd.DataFrame:
+    def _train_and_score(self, fit: Fit, logger: TensorBoardLogger, report: Report) -> pd.DataFrame:
+        roles, workers = self._roles(fit), self.job.settings.data.workers
         train, val, test = (
             self.data.take(np.flatnonzero(roles == role)) for role in ("train", "val", "test")
         )
         seed = int(np.random.SeedSequence([fit.seed, fit.fold]).generate_state(1)[0])
         self.method.fit(
             FoldDataModule(
-                train, val, self.classes, positive=self.positive, seed=seed, workers=self.workers
+                train, val, self.classes, positive=self.positive, seed=seed, workers=workers
             ),
-            Monitor(logger, lambda done, doing: report(_TRAINING_SHARE * done, doing)),
+            Monitor(
+                logger,
+                lambda done, doing: report(_TRAINING_SHARE * done, doing),
+                self.study.checkpoint_file(fit),
+            ),
         )
         scores = self.method.score(
             [*val.scans, *test.scans],

@@ -1,4 +1,4 @@
-"""The study folder: where things are in it, and what may join them.
+"""The study folder: where things are in it.
 
     study.json                    format version, classes, the digest of the data
     sources.csv, scans.csv        the label table's rows with their files' digests; their B-scans
@@ -8,27 +8,37 @@
     features/NAME.csv             a handcrafted method's features
     fits/PROTOCOL/medians/        those features by patient
     fits/PROTOCOL/seedS/          splits.csv, and NAME/foldK/ for each fit
+    inherited/, changes.txt       the folds of the study in --from, and how the data differ
+    launches/                     what was handed to a launcher, and its logs
 
 A fit is finished once its `fit.json` exists, which is written last.
 """
 
-import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from octdl.data.intake import Intake, Loaded
 from octdl.data.settings import DataSettings
 from octdl.data.store import Store
 from octdl.data.table import LabelTable, located
-from octdl.data.typical import Typical
-from octdl.errors import InputError, listing
-from octdl.files import digest_of_value, read_csv, read_json, safe_name, write_csv, write_json
+from octdl.errors import InputError
+from octdl.files import (
+    read_csv,
+    read_json,
+    remove_drafts,
+    safe_name,
+    write_csv,
+    write_json,
+)
 from octdl.report.content import Explanation
 from octdl.settings import checked
 from octdl.study import migrations
@@ -56,9 +66,9 @@ TEXT_COLUMNS = (
 _RECORD, _SCORES, _SPLITS = "fit.json", "scores.csv", "splits.csv"
 _EXPLANATION = "explanation.json"
 _COLUMN = "column "  # keeps a user's title from being taken for a formula
-_READING = {"reader", "scanners", "resample", "axial_um", "lateral_um"}
-_DATA_FILES = ("sources.csv", "scans.csv", "columns.csv", "left_out.csv")
-_RESULT_FOLDERS = ("fits", "features", "report_figures")
+_CLAIM, _PLAN = "started.json", "planned.json"
+DATA_FILES = ("sources.csv", "scans.csv", "columns.csv", "left_out.csv")
+RESULT_FOLDERS = ("fits", "features", "report_figures")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,17 +83,24 @@ class Fit:
     settings: dict[str, Any]
     data_digest: str
 
+    def __str__(self) -> str:
+        return f"{self.name}, {self.protocol}, seed {self.seed}, fold {self.fold}"
+
 
 class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.cache = path / "cache"
+        self.launches = path / "launches"
         self._fits = path / "fits"
         self._description = path / "study.json"
 
+    def exists(self) -> bool:
+        return self._description.is_file()
+
     def description(self) -> dict[str, Any]:
         """The content of `study.json`."""
-        if not self._description.is_file():
+        if not self.exists():
             raise InputError(f"{self.path} is not a study: it has no study.json.")
         description = read_json(self._description)
         if description.get("format_version") not in range(1, FORMAT_VERSION + 1):
@@ -154,104 +171,98 @@ class StudyFolder:
 
     def mark_finished(self, fit: Fit, details: Mapping[str, Any]) -> None:
         write_json(self.folder_of(fit) / _RECORD, {"fit": asdict(fit), **details})
+        for file in (self.checkpoint_file(fit), self.folder_of(fit) / _CLAIM):
+            file.unlink(missing_ok=True)
 
     def finished_fits(self) -> list[Fit]:
         files = self._fits.glob(f"*/*/*/*/{_RECORD}")
         fits = [Fit(**migrations.record(read_json(file))["fit"]) for file in files]
         return sorted(fits, key=lambda fit: (fit.protocol, fit.name, fit.seed, fit.fold))
 
+    def has_results(self) -> bool:
+        """Whether any fit is finished, or running now."""
+        return any(self._fits.glob(f"*/*/*/*/{_RECORD}")) or any(self._running("*"))
+
+    def claims(self, name: str) -> list[Fit]:
+        """The fits that hold this name: the running ones, and a finished one of each seed."""
+        runs = self._fits.glob(f"*/*/{safe_name(name)}")
+        files = [file for run in runs for file in islice(run.glob(f"*/{_RECORD}"), 1)]
+        finished = [Fit(**migrations.record(read_json(file))["fit"]) for file in files]
+        return [*finished, *self._running(safe_name(name))]
+
+    def fit_lock(self, fit: Fit) -> FileLock:
+        """Held while the fit runs."""
+        self.folder_of(fit).parent.mkdir(parents=True, exist_ok=True)
+        return _lock_of(self.folder_of(fit))
+
+    def claim(self, fit: Fit) -> None:
+        """Keep what an earlier attempt at this very fit left, and nothing else."""
+        folder = self.folder_of(fit)
+        if not (folder / _CLAIM).exists() or Fit(**read_json(folder / _CLAIM)) != fit:
+            self.unclaim(fit)
+            write_json(folder / _CLAIM, asdict(fit))
+        remove_drafts(folder)
+
+    def unclaim(self, fit: Fit) -> None:
+        shutil.rmtree(self.folder_of(fit), ignore_errors=True)
+
+    def checkpoint_file(self, fit: Fit) -> Path:
+        return self.folder_of(fit) / "last.ckpt"
+
+    def failure_file(self, fit: Fit) -> Path:
+        return self.folder_of(fit) / "failed.json"
+
+    def mark_planned(self, fit: Fit) -> None:
+        """From now on, the method is incomplete without this seed."""
+        if not (file := self.folder_of(fit).with_name(_PLAN)).exists():
+            write_json(file, {"protocol": fit.protocol, "name": fit.name, "seed": fit.seed})
+
+    def planned_seeds(self, fits: Iterable[Fit]) -> dict[tuple[str, str], set[int]]:
+        """By protocol and name: the seeds of `fits`, and all others that were asked for."""
+        seeds = defaultdict(set)
+        for plan in (*map(vars, fits), *map(read_json, self._fits.glob(f"*/*/*/{_PLAN}"))):
+            seeds[plan["protocol"], plan["name"]].add(plan["seed"])
+        return seeds
+
     def splits(self, protocol: str, seed: int) -> pd.DataFrame:
         return read_csv(self._run_folder(protocol, seed) / _SPLITS, TEXT_COLUMNS)
 
-    def keep_splits(self, protocol: str, seed: int, make: Callable[[], pd.DataFrame]) -> None:
-        """Save a protocol's folds on first use. Every later method gets those same folds."""
+    def save_splits(self, protocol: str, seed: int, splits: pd.DataFrame) -> None:
+        write_csv(self._run_folder(protocol, seed) / _SPLITS, splits)
+
+    def fold_count(self, protocol: str, seed: int) -> int:
+        """0 if it has not been split."""
         file = self._run_folder(protocol, seed) / _SPLITS
-        if not file.exists():
-            write_csv(file, make())
+        return pd.read_csv(file, usecols=["fold"])["fold"].nunique() if file.exists() else 0
 
-    def check_name(self, name: str, protocol: str, settings: Mapping[str, Any]) -> None:
-        """Refuse other settings under a name in use. Each protocol may have its surface rule."""
-        for fit in self.finished_fits():
-            differences = [
-                f"{key} was {fit.settings.get(key)} and is now {settings.get(key)}"
-                for key in sorted({*fit.settings, *settings})
-                if fit.settings.get(key) != settings.get(key)
-                and (fit.protocol == protocol or key != "data.surface.rule")
-            ]
-            if fit.name == name and differences:
-                raise InputError(
-                    f"{self.path} has results named {name} from other settings. "
-                    f"Give these their own with name=NAME:{listing(differences)}"
-                )
+    def inherited_file(self, protocol: str, seed: int) -> Path:
+        return self.path / "inherited" / protocol / f"seed{seed}" / _SPLITS
 
-    def check_data(self, sources: pd.DataFrame, positive: str | None) -> None:
-        """Refuse to overwrite what is no study, or to mix results from different data."""
-        if self.path.is_file():
-            raise InputError(f"{self.path} is a file. --out names the study's folder.")
-        if not self._description.exists():
-            own = (*_RESULT_FOLDERS, *_DATA_FILES, *RESULT_FILES)
-            if taken := [name for name in own if (self.path / name).exists()]:
-                raise InputError(
-                    f"{self.path} is not a study, but has {taken[0]}, which a study would "
-                    "overwrite. Choose another --out."
-                )
-            return
-        description = self.description()
-        if not self.finished_fits():
-            return
-        if description["data_digest"] != digest_of_sources(sources):
-            raise InputError(
-                f"{self.path} has results from other data. Choose another --out, or delete "
-                f"{self._fits} to train anew there, reading only the changed scans. What differs:"
-                + listing(_differences(self.table("sources.csv"), sources))
-            )
-        if positive not in (None, description["positive"]):
-            raise InputError(
-                f"{self.path} has results with data.positive={description['positive']}, "
-                f"not {positive}. Keep that, or choose another --out."
-            )
+    def inherited_splits(self, protocol: str, seed: int) -> pd.DataFrame | None:
+        file = self.inherited_file(protocol, seed)
+        return read_csv(file, TEXT_COLUMNS) if file.exists() else None
 
-    def adopt_data(
-        self,
-        table: LabelTable,
-        sources: pd.DataFrame,
-        loaded: Loaded,
-        settings: DataSettings,
-        positive: str,
-    ) -> None:
-        """Record the data, which `check_data` has let in. Splits of earlier data are dropped."""
-        resampled_to = loaded.pixel_um if loaded.is_resampled else None
-        if self.finished_fits() and (earlier := self.description()["resampled_to"]) != resampled_to:
-            keep = (
-                "data.resample=false"
-                if earlier is None
-                else "the same data.axial_um and data.lateral_um"
-            )
-            raise InputError(
-                f"{self.path} has results at another pixel size. Use {keep}, or another --out."
-            )
-        digest = digest_of_sources(sources)
-        if self._description.exists() and self.description()["data_digest"] != digest:
-            for name in _RESULT_FOLDERS:
-                shutil.rmtree(self.path / name, ignore_errors=True)
-            for name in RESULT_FILES:
-                (self.path / name).unlink(missing_ok=True)
-        description = {
-            "format_version": FORMAT_VERSION,
-            "data_digest": digest,
-            "classes": table.classes,
-            "positive": positive,
-            "left_out": table.left_out_counts,
-            "has_patients": table.has_patients,
-            "pixel_um": loaded.pixel_um,
-            "resampled_to": resampled_to,
-            "data_root": _way(self.path, table.root),
-            "data_settings": settings.model_dump(include=_READING),
-            "typical": Typical.of(loaded.bscans, loaded.originals).model_dump(),
+    def all_splits(self) -> dict[tuple[str, int], pd.DataFrame]:
+        """By protocol and seed: its own, and those that it inherited and has not used."""
+        files = (
+            x for part in ("inherited", "fits") for x in self.path.glob(f"{part}/*/*/{_SPLITS}")
+        )
+        return {
+            (x.parts[-3], int(x.parts[-2].removeprefix("seed"))): read_csv(x, TEXT_COLUMNS)
+            for x in files
         }
-        write_json(self._description, description)
-        contents = sources, loaded.scans, table.other_columns.add_prefix(_COLUMN), table.left_out
-        for name, content in zip(_DATA_FILES, contents, strict=True):
+
+    def save_data(
+        self,
+        description: dict[str, Any],
+        sources: pd.DataFrame,
+        scans: pd.DataFrame,
+        table: LabelTable,
+    ) -> None:
+        remove_drafts(self.path)
+        write_json(self._description, {"format_version": FORMAT_VERSION} | description)
+        contents = sources, scans, table.other_columns.add_prefix(_COLUMN), table.left_out
+        for name, content in zip(DATA_FILES, contents, strict=True):
             write_csv(self.path / name, content)
 
     def data_settings(self, surface: Mapping[str, Any]) -> DataSettings:
@@ -273,33 +284,14 @@ class StudyFolder:
     def _run_folder(self, protocol: str, seed: int) -> Path:
         return self._fits / protocol / f"seed{seed}"
 
-
-def _way(start: Path, end: Path) -> str:
-    """Relative, so that it survives moving both."""
-    start, end = start.resolve(), end.resolve()
-    return (Path(os.path.relpath(end, start)) if start.drive == end.drive else end).as_posix()
-
-
-def digest_of_sources(sources: pd.DataFrame) -> str:
-    return digest_of_value(migrations.without_unused_additions(sources).to_dict("list"))
+    def _running(self, folder_name: str) -> Iterator[Fit]:
+        for file in self._fits.glob(f"*/*/{folder_name}/*/{_CLAIM}"):
+            try:
+                _lock_of(file.parent).acquire(timeout=0).lock.release()
+            except Timeout:
+                with suppress(FileNotFoundError):  # it has just finished
+                    yield Fit(**read_json(file))
 
 
-def _differences(before: pd.DataFrame, now: pd.DataFrame) -> list[str]:
-    def by_path(sources: pd.DataFrame) -> dict[str, list[dict]]:
-        rows: dict[str, list[dict]] = {}
-        for row in sources.to_dict("records"):
-            rows.setdefault(row["path"], []).append(row)
-        return rows
-
-    old, new = by_path(before), by_path(now)
-    lines = [f"{path} is new" for path in new if path not in old]
-    lines += [f"{path} is gone" for path in old if path not in new]
-    for path in new.keys() & old.keys():
-        changed = [
-            "content or reader settings" if column == "digest" else column
-            for column in now.columns
-            if [row[column] for row in old[path]] != [row[column] for row in new[path]]
-        ]
-        if changed:
-            lines.append(f"{path} differs in {', '.join(changed)}")
-    return sorted(lines)
+def _lock_of(folder: Path) -> FileLock:
+    return FileLock(folder.with_name(f".{folder.name}.lock"))

@@ -7,12 +7,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from octdl.data.splits import SplitSettings
+import pandas as pd
+
 from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, safe_name
 from octdl.methods.base import Method
 from octdl.methods.bundle import read_manifest
 from octdl.settings import checked
+from octdl.study.folder import Fit
 from octdl.study.overrides import choices_of, composed, flattened
 from octdl.study.settings import JobSettings
 
@@ -34,24 +36,51 @@ _INCIDENTAL_TRAINER_KEYS = {
 
 @dataclass(frozen=True)
 class Job:
+    config: dict[str, Any]
+    """All its settings as plain values, from which `job_from` makes it again."""
     settings: JobSettings
     method: Method[Any]
-    method_name: str
-    name: str
-    """The method's name in the study."""
     identity: dict[str, Any]
     """The settings that change the method's results, by dotted key."""
-    default_split: SplitSettings
 
-    def protocol(self, scheme: str) -> str:
+    @property
+    def name(self) -> str:
+        """The method's name in the study."""
+        return self.config["name"]
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The settings that say which of the method's fits are meant."""
+        return {key: self.config[key] for key in ("seed", "fold", "split")}
+
+    @property
+    def surface_key(self) -> str:
+        return self.settings.data.surface.model_dump_json()
+
+    def in_use(self, scans: pd.DataFrame) -> pd.DataFrame:
+        return scans[scans["position"] % self.settings.data.frame_step == 0]
+
+    def fit(self, rows: pd.DataFrame, fold: int, data_digest: str) -> Fit:
+        return Fit(
+            name=self.name,
+            protocol=self.protocol(rows),
+            seed=self.settings.seed,
+            fold=fold,
+            scheme=self.settings.split.scheme_for(rows),
+            settings=self.identity,
+            data_digest=data_digest,
+        )
+
+    def protocol(self, rows: pd.DataFrame) -> str:
         """A name that all splits of equal settings share, and no others."""
-        split = self.settings.split
+        split, usual = self.settings.split, composed([])["split"]
+        scheme = split.scheme_for(rows)
         name = f"{split.by}_{scheme}{split.folds if scheme in ('kfold', 'holdout') else ''}"
         if split.train_per_class:
             name += f"_train{split.train_per_class}"
-        elif scheme == "holdout" and split.test_fraction != self.default_split.test_fraction:
+        elif scheme == "holdout" and split.test_fraction != usual["test_fraction"]:
             name += f"_test{split.test_fraction}"
-        if split.val_fraction != self.default_split.val_fraction:
+        if split.val_fraction != usual["val_fraction"]:
             name += f"_val{split.val_fraction:g}"
         if split.test_scanner:
             name += f"_on_{safe_name(split.test_scanner.lower())}"
@@ -63,11 +92,9 @@ class Job:
         if split.by != "patient":
             raise InputError(f"--leak-check starts from split.by=patient, not {split.by}.")
         scheme = "holdout" if split.scheme == "holdout" else "kfold"
-        leaky = split.model_copy(update={"by": "bscan", "scheme": scheme})
+        leaky = self.config["split"] | {"by": "bscan", "scheme": scheme}
         fold = None if split.scheme == "leave_one_out" else self.settings.fold
-        return replace(
-            self, settings=self.settings.model_copy(update={"split": leaky, "fold": fold})
-        )
+        return job_from(self.config | {"split": leaky, "fold": fold})
 
     @property
     def frames_suffix(self) -> str:
@@ -77,10 +104,9 @@ class Job:
 
 def make_job(overrides: Sequence[str]) -> Job:
     overrides = [overrides] if isinstance(overrides, str) else overrides
-    method_name, settings, method = _parsed(composed(overrides))
-    _, default_settings, default_method = _parsed(composed([f"method={method_name}"]))
-    identity = {"method": method_name} | _identity(settings, method)
-    defaults = {"method": method_name} | _identity(default_settings, default_method)
+    job = job_from(composed(overrides))
+    method_name, settings, identity = job.config["method_name"], job.settings, job.identity
+    defaults = job_from(composed([f"method={method_name}"])).identity
     # A preset's surface rule belongs to its protocol, and leaves the method's name alone.
     defaults["data.surface.rule"] = composed(choices_of(overrides))["data"]["surface"]["rule"]
     changed = {
@@ -89,17 +115,20 @@ def make_job(overrides: Sequence[str]) -> Job:
     for key in changed if settings.data.surface.rule != "otsu" else ():
         if key.startswith("data.surface.") and key.endswith("_px"):
             raise InputError(f"{key} belongs to data.surface.rule=otsu. Add that, or drop it.")
-    if method.uses_trainer and not settings.split.val_fraction:
+    if job.method.uses_trainer and not settings.split.val_fraction:
         raise InputError(f"method={method_name} needs validation scans. Set split.val_fraction.")
     name = settings.name or _derived_name(method_name, changed)
-    return Job(settings, method, method_name, name, identity, default_settings.split)
+    return replace(job, config=job.config | {"name": name})
 
 
-def _parsed(config: dict[str, Any]) -> tuple[str, JobSettings, Method[Any]]:
-    method_name, section = config.pop("method_name"), config.pop("method")
-    settings = checked(JobSettings, config, "")
-    del section["_target_"]
-    return method_name, settings, make_method(method_name, section, settings.trainer)
+def job_from(config: Mapping[str, Any]) -> Job:
+    values = dict(config)
+    method_name, section = values.pop("method_name"), dict(values.pop("method"))
+    section.pop("_target_", None)
+    settings = checked(JobSettings, values, "")
+    method = make_method(method_name, section, settings.trainer)
+    identity = {"method": method_name} | _identity(settings, method)
+    return Job({**config, "method": section}, settings, method, identity)
 
 
 def make_method(name: str, values: Mapping[str, Any], trainer: Mapping[str, Any]) -> Method[Any]:

@@ -1,16 +1,25 @@
-"""Composing `conf/` with the user's overrides. This is the only place that knows Hydra."""
+"""Composing `conf/` with the user's overrides. Only this module knows Hydra."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import cache, reduce
 from importlib.resources import files
-from typing import Any
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import yaml
 from hydra import compose, initialize_config_module
+from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -58,6 +67,71 @@ def composed(overrides: Sequence[str]) -> dict[str, Any]:
             section = section.setdefault(parent, {})
         section[leaf] = words
     return config
+
+
+class Running(NamedTuple):
+    """Where a command's fits run, which changes none of their settings."""
+
+    launcher: list[str]
+    """The overrides of Hydra's launcher. Empty without one."""
+    processes: int | None
+
+
+def running_of(overrides: Sequence[str]) -> tuple[Running, list[str]]:
+    """And the other overrides."""
+    launcher: list[str] = []
+    others: list[str] = []
+    processes = None
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, value = _key_and_value(override)
+        if key == "processes":
+            if not re.fullmatch(r"[1-9]\d{0,2}", value):
+                raise InputError(f"processes={value} is not a whole number from 1 to 999.")
+            processes = int(value)
+        elif override != "hydra/launcher=basic":
+            (launcher if re.match(r"hydra[./]launcher", key) else others).append(override)
+    if launcher:
+        if not any(override.startswith("hydra/launcher=") for override in launcher):
+            raise InputError(f"{launcher[0]} needs a launcher, such as hydra/launcher=slurm.")
+        with hydra_launcher(launcher, Path(), print):  # so that a mistake shows before any work
+            pass
+    return Running(launcher, processes), others
+
+
+@contextmanager
+def hydra_launcher(
+    overrides: Sequence[str], folder: Path, work: Callable[[Any], None]
+) -> Iterator[Launcher]:
+    """Its jobs call `work`, log to `folder` and bear that folder's name."""
+    if not find_spec("submitit") and re.search("=(submitit_|slurm)", " ".join(overrides)):
+        raise InputError("This launcher needs an extra: pip install 'octdl[slurm]'.")
+    quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
+    with _own_hydra(overrides):
+        config = compose("config", [*overrides, *quiet], return_hydra_config=True)
+        config.hydra.sweep.dir = str(folder.resolve()).replace("${", "\\${")
+        config.hydra.job.name = folder.name
+        if "name" in config.hydra.launcher:
+            config.hydra.launcher.name = folder.name
+        context = HydraContext(GlobalHydra.instance().config_loader(), Callbacks())
+        yield Plugins.instance().instantiate_launcher(context, work, config)
+
+
+def swept_values(override: str, most: int) -> list[str]:
+    """The overrides that a sweep such as `seed=0,1` or `seed=range(3)` stands for."""
+    key, value = _key_and_value(override)
+    try:
+        parsed = OverridesParser.create().parse_override(f"key={value}")
+        if parsed.is_choice_sweep() or parsed.is_range_sweep():
+            return [f"{key}={text}" for text in islice(parsed.sweep_string_iterator(), most)]
+    except HydraException:  # its grammar has no accents or backslashes
+        if not re.search(r"""[\[{"']""", value):
+            return [f"{key}={text}" for text in value.split(",")]
+    return [override]
+
+
+def keys_of(overrides: Sequence[str]) -> set[str]:
+    """The keys that may be set, once these overrides have chosen the groups."""
+    return _keys([_checked_choice(*_key_and_value(x)) for x in choices_of(overrides)])
 
 
 def choices_of(overrides: Sequence[str]) -> list[str]:
@@ -114,6 +188,7 @@ def _checked_choice(group: str, choice: str) -> str:
     if choice not in options(group):
         raise InputError(
             f"There is no {group}={choice}. Choose one of: {', '.join(options(group))}."
+            + " To sweep over several, add -m." * ("," in choice)
         )
     return f"{group}={choice}"
 
@@ -124,20 +199,27 @@ def _compose(overrides: list[str]) -> dict[str, Any]:
 
 @cache
 def _composed_once(overrides: tuple[str, ...]) -> dict[str, Any]:
-    """Compose, leaving the Hydra state of a calling program as it was."""
-    outer = GlobalHydra.instance().hydra
-    GlobalHydra.instance().clear()
-    try:
-        with initialize_config_module(_PACKAGE, version_base="1.3"):
-            config = compose("config", list(overrides), return_hydra_config=True)
+    with _own_hydra(overrides):
+        config = compose("config", list(overrides), return_hydra_config=True)
         method = config.hydra.runtime.choices.method
         own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
         plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
         return plain | {"method_name": method}
+
+
+@contextmanager
+def _own_hydra(overrides: Sequence[str]) -> Iterator[None]:
+    """Leaves the Hydra state of a calling program as it was, and blames `overrides` for errors."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_module(_PACKAGE, version_base="1.3"):
+            yield
     except (HydraException, OmegaConfBaseException) as error:
         given = getattr(error, "override", None) or " ".join(overrides)
+        advice = " To sweep over several values, add -m." * ("," in given)
         raise InputError(
-            f"Cannot use {given.replace('++', '')}: {first_line(error)}. Give each key one value."
+            f"Cannot use {given.replace('++', '')}: {first_line(error)}.{advice}"
         ) from error
     finally:
         GlobalHydra.instance().hydra = outer

@@ -10,11 +10,12 @@ import pandas as pd
 
 from octdl.errors import InputError
 from octdl.files import write_csv
+from octdl.progress import say
 from octdl.report.codes import Codes
 from octdl.report.content import Cohort, Results, Run
 from octdl.study.folder import RESULT_TABLES, StudyFolder
 from octdl.study.predictions import prediction_tables
-from octdl.study.runs import checked_fits, read_runs, splits_of
+from octdl.study.runs import checked_fits, read_runs, splits_of, unfinished
 from octdl.study.subgroups import subgroup_columns, subgroup_results
 from octdl.study.tables import inflation_table, led_by, tables_of_protocol, tables_of_run, with_srd
 
@@ -66,7 +67,10 @@ class Study:
             fits, scans = checked_fits(folder), folder.table("scans.csv")
             columns = subgroup_columns(folder, scans, [by] if isinstance(by, str) else by)
             splits = splits_of(folder, fits)
-            description = folder.description()
+            description, missing = folder.description(), unfinished(folder, fits)
+            for (protocol, name), seeds in missing.items():
+                say(f"Not done: {name}, {protocol}: {'; '.join(seeds)}.")
+            begun = {(fit.protocol, fit.name) for fit in fits}
             cohort = Cohort(
                 classes=description["classes"],
                 positive=description["positive"],
@@ -77,6 +81,9 @@ class Study:
                 findings=folder.findings(),
                 cache=folder.cache,
                 secret=description["data_digest"],
+                absent=[
+                    f"{name} ({protocol})" for protocol, name in sorted(missing.keys() - begun)
+                ],
             )
             runs, parts = [], [("splits", splits)]
             for run, decided in read_runs(folder, fits, scans, splits):

@@ -1,6 +1,8 @@
 """Reading a study's finished fits back, as one run per method and protocol."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -44,6 +46,21 @@ def checked_fits(folder: StudyFolder) -> list[Fit]:
     return fits
 
 
+def unfinished(folder: StudyFolder, fits: list[Fit]) -> dict[tuple[str, str], list[str]]:
+    """By protocol and name, each planned seed's missing folds in words."""
+    done, missing = (
+        {(fit.protocol, fit.name, fit.seed, fit.fold) for fit in fits},
+        defaultdict(list),
+    )
+    fold_count = cache(folder.fold_count)
+    for (protocol, name), seeds in folder.planned_seeds(fits).items():
+        for seed in sorted(seeds):
+            folds = range(fold_count(protocol, seed))
+            if lacking := [str(fold) for fold in folds if (protocol, name, seed, fold) not in done]:
+                missing[protocol, name].append(f"seed {seed} lacks fold {', '.join(lacking)}")
+    return missing
+
+
 def splits_of(folder: StudyFolder, fits: list[Fit]) -> pd.DataFrame:
     return pd.concat(
         led_by(folder.splits(protocol, seed), seed=seed).assign(protocol=protocol)
@@ -59,8 +76,7 @@ def read_runs(
     positive = description["classes"].index(description["positive"])
     labels = pd.Index(description["classes"]).get_indexer(scans["label"])
     patients = scans["patient"].factorize()[0]
-    by_seed = splits.groupby(["protocol", "seed"])
-    folds = by_seed["fold"].nunique()
+    planned, fold_count = folder.planned_seeds(fits), cache(folder.fold_count)
     roles = splits.groupby(["protocol", "seed", "fold", "patient"])["role"].nunique()
     leaky = (roles > 1).groupby(["protocol", "seed"]).any()
 
@@ -75,7 +91,7 @@ def read_runs(
             name=name,
             protocol=protocol,
             leaky=bool(leaky[seeds].any()) or not description["has_patients"],
-            folds=int(folds[seeds].sum()),
+            folds=sum(fold_count(protocol, seed) for seed in planned[protocol, name]),
             records=[folder.record(fit) for fit in own],
             explanations=[folder.explanation(fit) for fit in own],
             levels=judged_by_level(decided, positive, pool_auc=own[0].scheme == "leave_one_out"),

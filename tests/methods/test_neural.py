@@ -62,10 +62,10 @@ def test_a_saved_model_scores_alike_one_scan_at_a_time(fit, scans, tmp_path, qui
     method.save(tmp_path)
     loaded = make_job([*quick, "method.batch_size=3"]).method
     loaded.load(tmp_path)
-    alone = np.concatenate([loaded.score([scan], ignore) for scan in scans.scans[:4]], axis=1)
-    np.testing.assert_allclose(alone, together, atol=1e-6)
+    alone = np.concatenate([loaded.score([scan], ignore)[:2] for scan in scans.scans[:4]], axis=1)
+    np.testing.assert_allclose(alone, together[:2], atol=1e-6)
     np.testing.assert_allclose(together.augmented.sum(axis=1), 1, atol=1e-6)
-    assert np.array_equal(*together) == (quick is QUICK_RESNET)
+    assert np.array_equal(*together[:2]) == (quick is QUICK_RESNET)
 
 
 def test_resnet_is_normalised_by_its_training_strips(fit):

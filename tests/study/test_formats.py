@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import octdl
+from octdl.study.admission import check_data
 from octdl.study.folder import StudyFolder
 from octdl.study.job import make_job
 
@@ -25,8 +26,8 @@ def test_a_released_study_gives_the_results_it_had(tmp_path, pages, name):
 def test_format_1_takes_further_fits_of_the_data_it_was_made_for():
     folder = StudyFolder(Path(__file__).with_name("format1"))
     sources = folder.table("sources.csv").astype({"axial_um": float})
-    folder.check_data(sources, None)
+    check_data(folder, sources, None)
     with pytest.raises(octdl.InputError, match="differs in scanner"):
-        folder.check_data(sources.assign(scanner="A"), None)
+        check_data(folder, sources.assign(scanner="A"), None)
     job = make_job(["method=contours", "data.surface.rule=otsu", "name=contours"])
     assert {**folder.finished_fits()[0].settings}.keys() == job.identity.keys()

@@ -37,9 +37,7 @@ def test_the_papers_recipes():
 
 def test_each_paper_has_its_method_and_protocol():
     jobs = {name: make_job([f"experiment={name}"]) for name in options("experiment")}
-    assert {
-        name: (job.name, job.protocol(job.settings.split.scheme)) for name, job in jobs.items()
-    } == {
+    assert {name: (job.name, job.protocol(rows=None)) for name, job in jobs.items()} == {
         "garcia_allende2011": ("morphology", "patient_leave_one_out_val0"),
         "luo2019": ("contours", "bscan_holdout1_train500_val0"),
         "photiou2025": ("scores", "patient_leave_one_out_val0_step5"),
@@ -83,7 +81,7 @@ def test_users_words_need_no_quoting():
         ("method=resent", "morphology, resnet"),
         ("split.by=person", "split.by=person.*'patient'"),
         ("method.batch_size=0", "method.batch_size=0"),
-        ("seed=0,1", "one value"),
+        ("seed=0,1", "add -m"),
         ("seed=[", r"seed=\["),
         ("resnet", "key=value"),
         ("data=labels.csv", "data=labels.csv"),

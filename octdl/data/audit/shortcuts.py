@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from octdl.data.splits import deal
+from octdl.data.dealing import deal
 from octdl.evaluation.intervals import estimates
 from octdl.evaluation.outcomes import Outcomes
 

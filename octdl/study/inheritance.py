@@ -1,0 +1,50 @@
+"""`--from`: what a new study takes over from an earlier one."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from octdl.errors import InputError, listing
+from octdl.files import replacing, write_csv, write_text
+from octdl.progress import say
+from octdl.study.admission import differences
+from octdl.study.folder import StudyFolder
+
+
+def check_heir(study: StudyFolder, earlier: StudyFolder) -> None:
+    earlier.description()
+    if study.path.resolve() == earlier.path.resolve():
+        raise InputError("--from names an earlier study, so --out must name a new one.")
+    if study.exists() and study.has_results() and not (study.path / "changes.txt").exists():
+        raise InputError(f"{study.path} already has folds of its own. Choose a new --out.")
+
+
+def inherit_cache(study: StudyFolder, earlier: StudyFolder, digests: set[str]) -> None:
+    """Only the pixels of scans that are still in the data come along."""
+    for file in earlier.cache.glob("*/*"):
+        target = study.cache / file.relative_to(earlier.cache)
+        wanted = file.stem in digests or file.parent.name.startswith("features-")
+        if wanted and not target.exists():
+            _link_or_copy(file, target)
+
+
+def inherit_folds(study: StudyFolder, earlier: StudyFolder, sources: pd.DataFrame) -> None:
+    """Those of every protocol and seed, also ones that a later command will ask for."""
+    if (study.path / "changes.txt").exists() and study.has_results():
+        return
+    for (protocol, seed), splits in earlier.all_splits().items():
+        write_csv(study.inherited_file(protocol, seed), splits)
+    changes = differences(earlier.table("sources.csv"), sources)
+    write_text(study.path / "changes.txt", "".join(f"{line}\n" for line in changes))
+    say(f"Changed since {earlier.path}:{listing(changes) or ' nothing.'}")
+
+
+def _link_or_copy(file: Path, target: Path) -> None:
+    """Cache files are replaced but never edited, so two studies can share them."""
+    with replacing(target) as draft:
+        try:
+            os.link(file, draft)
+        except OSError:  # another drive, or a file system without links
+            shutil.copyfile(file, draft)

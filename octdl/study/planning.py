@@ -1,0 +1,153 @@
+"""From jobs to the fits that they ask for: check everything, then store, audit and split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from octdl.data.audit.findings import audit
+from octdl.data.cells import Source
+from octdl.data.intake import Intake, Loaded
+from octdl.data.splits import Links, check_splits, make_splits
+from octdl.data.store import Store
+from octdl.data.table import LabelTable, positive_class
+from octdl.errors import InputError
+from octdl.methods.bundle import seen_key
+from octdl.progress import say
+from octdl.report.summary import data_summary
+from octdl.study import admission, inheritance
+from octdl.study.folder import Fit, StudyFolder
+from octdl.study.job import Job, job_from
+
+# The other `data.*` settings decide what the study's data are.
+_OWN_TO_A_JOB = {"surface", "frame_step", "workers"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    fits: list[tuple[Fit, Job]]
+    loaded: dict[str, Loaded]
+    """By `Job.surface_key`."""
+
+
+def plan(
+    jobs: Sequence[Job],
+    source: Source,
+    study: StudyFolder,
+    earlier: StudyFolder | None,
+    *,
+    elsewhere: bool,
+) -> Plan:
+    """A mistake that needs no scans to be seen is refused before anything is written.
+
+    If the fits run `elsewhere`, this machine need not have their device.
+    """
+    _check_one_data_set(jobs)
+    if earlier:
+        inheritance.check_heir(study, earlier)
+    table = min(jobs, key=lambda job: job.settings.split.by != "patient").settings.label_table(
+        source
+    )
+    if len(table.classes) < 2:
+        raise InputError(f"{source.file} has only the class {table.classes[0]}; two are needed.")
+    _check_jobs(jobs, table, study, elsewhere)
+
+    loaded, links = _admit(jobs, table, study, earlier)
+    data_digest, fits = study.description()["data_digest"], {}
+    counts: dict[tuple[str, int], int] = {}
+    for job in jobs:
+        run = job.protocol(table.rows), job.settings.seed
+        if run not in counts:
+            counts[run] = _split(job, *run, loaded[job.surface_key], links, study)
+        for fold in _wanted_folds(job, counts[run]):
+            fits[job.name, *run, fold] = job.fit(table.rows, fold, data_digest), job
+    for fit, _ in fits.values():
+        study.mark_planned(fit)
+    return Plan(list(fits.values()), loaded)
+
+
+def _check_one_data_set(jobs: Sequence[Job]) -> None:
+    first, *others = (job.settings.data.model_dump(exclude=_OWN_TO_A_JOB) for job in jobs)
+    if key := next((key for other in others for key in first if other[key] != first[key]), None):
+        raise InputError(f"A study has one data.{key}. Give each of its values another --out.")
+
+
+def _check_jobs(
+    jobs: Sequence[Job], table: LabelTable, study: StudyFolder, elsewhere: bool
+) -> None:
+    counts: dict[tuple[str, int], int] = {}
+    by_name: dict[str, dict[str, Fit]] = {}
+    prepared = set()
+    for job in jobs:
+        settings, sample = job.settings, job.fit(table.rows, 0, "")
+        if (run := (sample.protocol, settings.seed)) not in counts and settings.split.by != "bscan":
+            counts[run] = study.fold_count(*run) or (
+                make_splits(table.rows, settings.split, settings.seed)["fold"].nunique()
+            )
+        others = by_name.setdefault(job.name, {})
+        if sample.protocol not in others:
+            admission.check_name(job.name, sample.protocol, job.identity, study.claims(job.name))
+        admission.check_name(job.name, sample.protocol, job.identity, others.values())
+        others[sample.protocol] = sample
+        folds = _wanted_folds(job, counts[run]) if run in counts else None
+        done = folds and all(study.is_finished(job.fit(table.rows, fold, "")) for fold in folds)
+        if not done and job.name not in prepared:
+            prepared.add(job.name)
+            device = {"accelerator": "cpu", "devices": 1} if elsewhere else {}
+            job_from(job.config | {"trainer": settings.trainer | device}).method.prepare()
+
+
+def _wanted_folds(job: Job, count: int) -> list[int]:
+    if (fold := job.settings.fold) is not None and fold >= count:
+        raise InputError(f"There is no fold={fold}: this split has folds 0 to {count - 1}.")
+    return list(range(count)) if fold is None else [fold]
+
+
+def _admit(
+    jobs: Sequence[Job], table: LabelTable, study: StudyFolder, earlier: StudyFolder | None
+) -> tuple[dict[str, Loaded], Links]:
+    """Check that the data belong in the study, and only then read them into it and audit them."""
+    settings = jobs[0].settings.data
+    wanted = settings.positive and positive_class(table.classes, settings.positive)
+    intake = Intake(table.rows, Store(study.cache, settings.surface), settings)
+    sources = intake.sources
+    admission.check_data(study, sources, wanted)
+    known = set().union(*(job.method.seen_files() for job in jobs))
+    if known and (seen := known & set(map(seen_key, sources["digest"]))):
+        raise InputError(
+            f"method.weights comes from a study with {len(seen)} of these files, so they cannot "
+            "test what starts from it. Exclude their patients."
+        )
+    if earlier:
+        inheritance.inherit_cache(study, earlier, set(sources["digest"]))
+        if (before := earlier.description()["positive"]) in table.classes:
+            wanted = wanted or before
+
+    loaded = intake.load()
+    with study.lock():
+        admission.check_data(study, sources, wanted)  # another command may have begun meanwhile
+        kept = study.description()["positive"] if study.has_results() else None
+        positive = positive_class(table.classes, wanted or kept)
+        admission.adopt_data(study, table, sources, loaded, settings, positive)
+        study.save_findings(findings := audit(loaded, table.unmatched))
+        if earlier:
+            inheritance.inherit_folds(study, earlier, sources)
+    say(f"{data_summary(table, loaded, findings)}\nThe disease class is {positive}.")
+    by_surface = {jobs[0].surface_key: loaded}
+    for job in jobs:
+        if job.surface_key not in by_surface:
+            by_surface[job.surface_key] = study.loaded(job.settings.data.surface.model_dump())
+    copies = findings.query("kind == 'duplicate' and patient != other_patient")
+    links = list(zip(copies["patient"], copies["other_patient"], strict=True))
+    return by_surface, links if settings.link_copies else []
+
+
+def _split(
+    job: Job, protocol: str, seed: int, loaded: Loaded, links: Links, study: StudyFolder
+) -> int:
+    """Count the folds. They are saved on first use, so that every later method gets the same."""
+    split, in_use = job.settings.split, job.in_use(loaded.scans)
+    with study.lock():
+        if not study.fold_count(protocol, seed):
+            kept = study.inherited_splits(protocol, seed)
+            study.save_splits(protocol, seed, make_splits(in_use, split, seed, links, kept))
+    check_splits(splits := study.splits(protocol, seed), in_use, split, links)
+    return splits["fold"].nunique()

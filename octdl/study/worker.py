@@ -1,0 +1,137 @@
+"""Running a list of fits. Any number of workers may share one, since each fit has a lock.
+
+python -m octdl.study.worker STUDY TASKS_FILE
+"""
+
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+from filelock import Timeout
+
+from octdl.data.intake import Loaded
+from octdl.data.scans import LabelledScans
+from octdl.errors import InputError, first_line
+from octdl.evaluation.aggregation import units_by_level
+from octdl.files import read_json, write_json
+from octdl.progress import Report, progress, say
+from octdl.study.admission import check_name
+from octdl.study.folder import Fit, StudyFolder
+from octdl.study.job import Job, job_from
+
+
+class Failure(NamedTuple):
+    message: str
+    is_mistake: bool
+    """In the data or the settings, as opposed to a crash."""
+
+
+def write_tasks(file: Path, tasks: Sequence[tuple[Fit, Job]]) -> None:
+    write_json(
+        file, [{"fit": asdict(fit), "config": job.config} for fit, job in tasks], indent=None
+    )
+
+
+def run_listed(study: str, file: str, index: int | None = None) -> None:
+    """One task of the file, or all."""
+    tasks = read_json(Path(file))
+    own = tasks if index is None else [tasks[index]]
+    Worker(StudyFolder(Path(study))).run([(Fit(**x["fit"]), job_from(x["config"])) for x in own])
+
+
+def failure_of(study: StudyFolder, fit: Fit) -> Failure:
+    """Why an unfinished fit is not finished, as its worker left word."""
+    if not (file := study.failure_file(fit)).exists():
+        return Failure("Its process was killed or cancelled.", is_mistake=False)
+    saved = read_json(file)
+    return Failure(saved["message"], saved["is_mistake"])
+
+
+class Worker:
+    def __init__(self, study: StudyFolder, loaded: dict[str, Loaded] | None = None) -> None:
+        self._study, self._loaded = study, loaded or {}
+        self._data: dict[str, LabelledScans] = {}
+        self._job: Job | None = None
+        self.failures: dict[Path, Failure] = {}
+        """By the fit's folder. A full disk may have no room for them."""
+
+    def run(self, tasks: Sequence[tuple[Fit, Job]]) -> None:
+        """First the fits that nobody is running. Then it waits for the rest, and takes over."""
+        done, busy = 0, []
+        with progress() as report:
+
+            def attempt(fit: Fit, job: Job, timeout_s: float) -> None:
+                nonlocal done
+                with self._study.fit_lock(fit).acquire(timeout_s):
+                    self._run(
+                        fit,
+                        job,
+                        lambda x, doing: report((done + x) / len(tasks), f"{fit}, {doing}"),
+                    )
+                done += 1
+
+            for task in tasks:
+                try:
+                    attempt(*task, timeout_s=0)
+                except Timeout:
+                    busy.append(task)
+            for task in busy:
+                report(done / len(tasks), f"Waiting for {task[0]} in another process")
+                attempt(*task, timeout_s=-1)
+
+    def _run(self, fit: Fit, job: Job, report: Report) -> None:
+        study = self._study
+        if study.is_finished(fit) or study.failure_file(fit).exists():
+            return
+        try:
+            self._fit(fit, job, report)
+        except Exception as error:
+            is_mistake = isinstance(error, InputError)
+            message = str(error) if is_mistake else f"{type(error).__name__}: {first_line(error)}."
+            self.failures[study.folder_of(fit)] = failure = Failure(message, is_mistake)
+            with suppress(OSError):
+                trace = traceback.format_exc().splitlines()
+                write_json(study.failure_file(fit), failure._asdict() | {"traceback": trace})
+            if not is_mistake:
+                say(f"{fit} failed. {message}")
+
+    def _fit(self, fit: Fit, job: Job, report: Report) -> None:
+        from octdl.study.fitting import Fitter  # which needs torch
+
+        study = self._study
+        with study.lock():
+            description = study.description()
+            if description["data_digest"] != fit.data_digest or job.identity != fit.settings:
+                raise InputError(
+                    "The data or the starting weights have changed since it was queued."
+                )
+            study.claim(fit)
+            try:
+                check_name(fit.name, fit.protocol, fit.settings, study.claims(fit.name))
+            except InputError:
+                study.unclaim(fit)
+                raise
+        if (key := job.surface_key) not in self._loaded:
+            self._loaded[key] = study.loaded(job.settings.data.surface.model_dump())
+        scans, classes = self._loaded[key].scans, description["classes"]
+        if key not in self._data:
+            labels = pd.Index(classes).get_indexer(scans["label"])
+            self._data[key] = LabelledScans(self._loaded[key].bscans, labels, units_by_level(scans))
+        # Folds share one method, with its weights and features, and an earlier one's is let go.
+        if self._job is None or self._job.config != job.config | self._job.place:
+            self._job = job_from(job.config)
+        positive = classes.index(description["positive"])
+        Fitter(study, job, self._job.method, scans, self._data[key], classes, positive).run(
+            fit, report
+        )
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the command that started it has the last word
+    run_listed(sys.argv[1], sys.argv[2])

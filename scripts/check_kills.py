@@ -1,0 +1,65 @@
+"""Kill a sweep at 20 random moments, restart it each time, and compare it with an unbroken one.
+
+python scripts/check_kills.py
+"""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import torch
+
+import octdl
+from octdl.data.simulate import simulate
+
+KILLS = 20
+SWEEP = [
+    *("-m", "method=resnet,contours", "split.folds=3", "method.input_size=[64,32]"),
+    *("method.learning_rate=2e-3", "method.patience=25", "method.plateau.epochs=4"),
+    *("trainer.max_epochs=60", "trainer.accelerator=cpu"),
+]
+READERS = {
+    ".json": lambda file: json.loads(file.read_bytes()),
+    ".csv": pd.read_csv,
+    ".npy": np.load,
+    ".ckpt": lambda file: torch.load(file, weights_only=True),
+}
+
+
+def main(folder):
+    simulate(folder, patients=12, frames=4, depth_px=96, width_px=160, seed=0)
+    train = [sys.executable, "-m", "octdl", "train", folder, *SWEEP, "--out"]
+    started = time.time()
+    subprocess.run([*train, folder / "unbroken"], check=True, capture_output=True)
+    idle_s = min(x.stat().st_mtime for x in folder.glob("unbroken/cache/pixels/*")) - started
+    busy_s = time.time() - started - idle_s
+
+    rng, resumed = np.random.default_rng(0), 0
+    for _ in range(KILLS):
+        process = subprocess.Popen([*train, folder / "killed"], stderr=subprocess.DEVNULL)
+        time.sleep(idle_s + rng.uniform(0, 2.5 + 1.5 * busy_s / KILLS))
+        assert process.poll() is None, "it ended before it could be killed"
+        process.kill()
+        process.wait()
+        for file in folder.glob("killed/**/*"):
+            READERS.get(file.suffix, str)(file)
+        resumed += any(folder.glob("killed/**/*.ckpt"))
+    finished = len(list(folder.glob("killed/**/fit.json")))
+    subprocess.run([*train, folder / "killed"], check=True, capture_output=True)
+
+    expected, found = (octdl.Study(folder / name).predictions for name in ("unbroken", "killed"))
+    pd.testing.assert_frame_equal(found, expected, check_exact=True)
+    print(
+        f"{KILLS} kills, {resumed} with a checkpoint; {finished} of 6 fits were done by then. "
+        f"All {len(found)} predictions are identical."
+    )
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as name:
+        main(Path(name))
