@@ -23,6 +23,7 @@ SWEEP = [
     *("method.learning_rate=2e-3", "method.patience=25", "method.plateau.epochs=4"),
     *("trainer.max_epochs=60", "trainer.accelerator=cpu"),
 ]
+PIPED = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
 READERS = {
     ".json": lambda file: json.loads(file.read_bytes()),
     ".csv": pd.read_csv,
@@ -31,18 +32,28 @@ READERS = {
 }
 
 
+def seconds_until_training(process):
+    started = time.monotonic()
+    next(line for line in process.stderr if b"fits to run" in line)
+    return time.monotonic() - started
+
+
 def main(folder):
     simulate(folder, patients=12, frames=4, depth_px=96, width_px=160, seed=0)
     train = [sys.executable, "-m", "octdl", "train", folder, *SWEEP, "--out"]
-    started = time.time()
-    subprocess.run([*train, folder / "unbroken"], check=True, capture_output=True)
-    idle_s = min(x.stat().st_mtime for x in folder.glob("unbroken/cache/pixels/*")) - started
-    busy_s = time.time() - started - idle_s
+    unbroken = subprocess.Popen([*train, folder / "unbroken"], **PIPED)
+    starting_s = seconds_until_training(unbroken)
+    unbroken.communicate()
+    training_s = sum(json.loads(x.read_bytes())["seconds"] for x in folder.glob("**/fit.json"))
 
     rng, resumed = np.random.default_rng(0), 0
     for _ in range(KILLS):
-        process = subprocess.Popen([*train, folder / "killed"], stderr=subprocess.DEVNULL)
-        time.sleep(idle_s + rng.uniform(0, 2.5 + 1.5 * busy_s / KILLS))
+        process = subprocess.Popen([*train, folder / "killed"], **PIPED)
+        if rng.random() < 0.2:  # while it reads, audits and splits
+            time.sleep(rng.uniform(0.6, 1) * starting_s)
+        else:
+            seconds_until_training(process)
+            time.sleep(rng.uniform(0, 2.5 * training_s / KILLS))
         assert process.poll() is None, "it ended before it could be killed"
         process.kill()
         process.wait()

@@ -60,7 +60,14 @@ def test_the_built_wheel_runs_the_demo_from_an_empty_folder(tmp_path):
 
     empty.mkdir()
     environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
-    where, _ = python("-c", "import octdl.conf as c; print(c.__file__)", cwd=empty, env=environment)
+    program = (
+        "import octdl.conf; from octdl.study.overrides import *; print(octdl.conf.__file__);"
+        "[composed([f'{g}={x}']) for g in ('method', 'experiment') for x in options(g)];"
+        "running_of(['hydra/launcher=slurm'])"
+    )
+    where, _ = python("-c", program, cwd=empty, env=environment)
+    metadata = next(site.glob("*.dist-info/METADATA")).read_text(encoding="utf-8")
+    assert "Requires-Python: <3.14" in metadata  # where Hydra 1.3 is reported to crash
     assert Path(where.strip()).is_relative_to(site)
     out, err = python("-m", "octdl", "demo", cwd=empty, env=environment)
     assert "5/5" in out

@@ -1,10 +1,10 @@
 """`octdl predict`: score new scans, a few frames at a time."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,8 @@ from octdl.study.folder import StudyFolder
 from octdl.study.overrides import composed
 
 _SETTINGS = ("data.reader", "data.scanners", "data.columns", "data.classes", "data.sheet")
-_OWN_FILES = ("volumes.csv", "predictions.csv", "left_out.csv", "pictures", *VALIDATION_FILES)
+_ALWAYS_WRITTEN = ("predictions.csv", "volumes.csv", "left_out.csv")
+_OWN_FILES = (*_ALWAYS_WRITTEN, "pictures", *VALIDATION_FILES)
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,15 @@ def predict(
             )
     rows = rows.join(_own_files(model, rows, pictures or (rows["label"] != "").any()))
 
-    for name in _OWN_FILES[1:]:
-        shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink(True)
-    write_csv(folder / "volumes.csv", pd.DataFrame(columns=["path"]))  # marks the folder as ours
-    scans, by_fold, failures = _score_rows(model, rows, folder / "pictures" if pictures else None)
-    if scans.empty:
-        raise InputError(f"No scan could be scored:{listing(list(failures.values()))}")
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        drawn = Path(scratch, "pictures")
+        scans, by_fold, failures = _score_rows(model, rows, drawn if pictures else None)
+        for name in _OWN_FILES:  # only now that there are new results
+            if (folder / name).exists():
+                (folder / name).rename(Path(scratch, f"old {name}"))
+        if drawn.exists():
+            drawn.rename(folder / "pictures")
     predictions, volumes = _tables(model, scans, by_fold, table.has_patients)
     left_out = pd.concat(
         [
@@ -127,7 +131,7 @@ def _settings(overrides: Sequence[str]) -> DataSettings:
 
 def _check_free(folder: Path) -> None:
     taken = [name for name in _OWN_FILES if (folder / name).exists()]
-    if (folder / "study.json").exists() or (taken and "volumes.csv" not in taken):
+    if (folder / "study.json").exists() or (taken and not set(_ALWAYS_WRITTEN) <= set(taken)):
         raise InputError(f"{folder} has files that predict would overwrite. Choose another --out.")
 
 
@@ -170,8 +174,10 @@ def _score_rows(
             else:
                 described += own
                 scores += own_scores
-    frames_table = pd.DataFrame(described, columns=["row", "frame", "note"])
-    scans = frames_table.join(rows, on="row").eval("position = frame - first_frame")
+    if not described:
+        raise InputError(f"No scan could be scored:{listing(list(failures.values()))}")
+    scans = pd.DataFrame(described, columns=["row", "frame", "note"]).join(rows, on="row")
+    scans["position"] = scans["frame"] - scans["first_frame"]
     by_fold = [
         Scores(*map(np.concatenate, zip(*x, strict=True))) for x in zip(*scores, strict=True)
     ]

@@ -139,8 +139,8 @@ def _decided(model: Model, scans: pd.DataFrame, by_fold: list[Scores]) -> pd.Dat
 
 def _overlap(checked: bool, seen: int, has_patients: bool) -> str:
     if checked:
-        return "Copies of the training study's scans were left out" + (
-            ", and so were its patients."
+        return "Any copies of the training study's scans were left out" + (
+            ", and so were any of its patients."
             if has_patients
             else ". Without ids, its patients are unchecked."
         )

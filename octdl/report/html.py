@@ -14,7 +14,6 @@ def write_html(target: Path, template: str, **values: Any) -> None:
         loader=PackageLoader("octdl.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {

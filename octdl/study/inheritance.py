@@ -23,7 +23,8 @@ def check_heir(study: StudyFolder, earlier: StudyFolder) -> None:
 
 def inherit_cache(study: StudyFolder, earlier: StudyFolder, digests: set[str]) -> None:
     """Only the pixels of scans that are still in the data come along."""
-    for file in earlier.cache.glob("*/*"):
+    # What vouches for an entry comes last.
+    for file in sorted(earlier.cache.glob("*/*"), key=lambda file: file.parent.name == "about"):
         target = study.cache / file.relative_to(earlier.cache)
         wanted = file.stem in digests or file.parent.name.startswith("features-")
         if wanted and not target.exists():

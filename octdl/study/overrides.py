@@ -61,6 +61,8 @@ def composed(overrides: Sequence[str]) -> dict[str, Any]:
         *parents, leaf = key.split(".", 2)
         if parents == ["data", "scanners"] and not isinstance(words, dict):
             scanner, _, leaf = leaf.rpartition(".")
+            if not scanner:
+                raise InputError(f"{key} lacks a part: write data.scanners.NAME.KEY=VALUE.")
             parents.append(scanner)
         section = config
         for parent in parents:

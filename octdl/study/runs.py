@@ -37,10 +37,9 @@ def labelled(
 
 
 def checked_fits(folder: StudyFolder) -> list[Fit]:
-    fits = folder.finished_fits()
+    digest, fits = folder.description()["data_digest"], folder.finished_fits()
     if not fits:
         raise InputError(f"{folder.path} has no finished fit. Run octdl train first.")
-    digest = folder.description()["data_digest"]
     if foreign := [folder.folder_of(fit) for fit in fits if fit.data_digest != digest]:
         raise InputError(f"{foreign[0]} was trained on other data. Move it out of the study.")
     return fits

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import tifffile
 import writers
-from helpers import tissue
+from helpers import snapshot, tissue
 from PIL import Image
 
 import octdl
@@ -39,6 +39,10 @@ def test_a_bad_or_empty_scan_loses_nothing_else_and_is_never_benign(
     np.testing.assert_allclose(volumes["p_tumour"], frames.groupby("path")["p_tumour"].mean())
     assert volumes["predicted"].isna().sum() == 1
     assert not (tmp_path / "out/metrics.csv").exists()
+    before = snapshot(tmp_path / "out")
+    with pytest.raises(octdl.InputError, match=r"(?s)No scan could be scored.*gone\.png"):
+        octdl.predict(exported("resnet", 1), "gone.png", tmp_path / "out")
+    assert snapshot(tmp_path / "out") == before
 
 
 def test_other_pixel_sizes_and_bits_are_converted_and_other_intensities_flagged(
