@@ -93,7 +93,9 @@ class Worker:
             self._fit(fit, job, report)
         except Exception as error:
             is_mistake = isinstance(error, InputError)
-            message = str(error) if is_mistake else f"{type(error).__name__}: {first_line(error)}."
+            # torch answers a full disk with an error of its own, which hides the cause.
+            cause = error.__context__ if isinstance(error.__context__, OSError) else error
+            message = str(error) if is_mistake else f"{type(cause).__name__}: {first_line(cause)}."
             self.failures[study.folder_of(fit)] = failure = Failure(message, is_mistake)
             with suppress(OSError):
                 trace = traceback.format_exc().splitlines()
