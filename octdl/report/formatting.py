@@ -60,7 +60,7 @@ class Table:
 
         def stacked(cell: Cell) -> str:
             text, aside = cell.text.translate(_LATEX), cell.aside.translate(_LATEX)
-            return _stacked("t", text, f"({aside})") if aside else text
+            return _stacked("t", text, rf"{{\tiny({aside})}}") if aside else text
 
         header = [_stacked("b", *title.translate(_LATEX).split(" ", 1)) for title in self.header]
         lines = [
@@ -71,10 +71,10 @@ class Table:
             [
                 r"\begin{table}\centering\scriptsize\setlength{\tabcolsep}{3pt}",
                 rf"\caption{{{caption.translate(_LATEX)}}}\medskip",
-                rf"\begin{{tabular}}{{{columns}}}\hline",
+                rf"\makebox[\textwidth]{{\begin{{tabular}}{{{columns}}}\hline",
                 lines[0] + r" \hline",
                 *(line.replace(r"\_", r"\_\allowbreak{}") for line in lines[1:]),
-                r"\hline\end{tabular}\end{table}",
+                r"\hline\end{tabular}}\end{table}",
                 "",
             ]
         )

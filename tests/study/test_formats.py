@@ -12,7 +12,7 @@ from octdl.study.folder import StudyFolder
 from octdl.study.job import make_job
 
 
-@pytest.mark.parametrize("name", ["format1"])
+@pytest.mark.parametrize("name", ["format1", "format2"])
 def test_a_released_study_gives_the_results_it_had(tmp_path, pages, name):
     released = octdl.Study(Path(__file__).with_name(name))
     rebuilt = octdl.Study(shutil.copytree(released.path, tmp_path / name)).report()
