@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from octdl.data.cells import COLUMNS, SIZES
-from octdl.data.row_checks import TO_THE_END
+from octdl.data.row_checks import bounds_past
 from octdl.data.scans import Bscan
 from octdl.data.settings import DataSettings
 from octdl.data.store import Store, StoredVolume
@@ -91,8 +91,10 @@ class Intake:
         zooms = np.ones((len(rows), 2))
         if self._settings.resample:
             zooms = zooms_to(originals[list(SIZES)].to_numpy(), pixel_um, rows["path"])
-        shapes = np.maximum(([x.shape[1:] for x in rows["entry"]] * zooms).round(), 1).astype(int)
-        wanted = list(zip(rows["entry"], map(tuple, shapes.tolist()), strict=True))
+        wanted = [
+            (entry, zoomed_shape(entry.shape[1:], zoom))
+            for entry, zoom in zip(rows["entry"], zooms, strict=True)
+        ]
         distinct = list(dict.fromkeys(wanted))
         try:
             found = in_parallel(lambda x: self._store.measured(*x), distinct, "Finding surfaces")
@@ -151,6 +153,10 @@ def zooms_to(
     return np.where(abs(zooms - 1) > _SAME_SIZE, zooms, 1)
 
 
+def zoomed_shape(shape: tuple[int, ...], zoom: np.ndarray) -> tuple[int, ...]:
+    return tuple(max(round(side * factor), 1) for side, factor in zip(shape, zoom, strict=True))
+
+
 def zoomed_columns(row: Mapping[str, Any], width: int, original_width: int) -> slice:
     zoom = width / original_width
     start = min(round(row["first_column"] * zoom), width - 1)
@@ -166,11 +172,10 @@ def _bscans(row: dict, volume: StoredVolume, axial_um: float | None) -> list[Bsc
 
 def _check_bounds(rows: pd.DataFrame) -> None:
     problems = [
-        f"{row['place']}: {bound} is {row[bound]}, but {row['path']} has {axis}s 0 to {length - 1}"
+        f"{row['place']}: {problem}"
         for row in rows.to_dict("records")
         for axis, length in zip(("frame", "column"), row["entry"].shape[::2], strict=True)
-        for bound in (f"first_{axis}", f"last_{axis}")
-        if length <= row[bound] != TO_THE_END
+        for problem in bounds_past(row, axis, length)
     ]
     if problems:
         raise InputError(f"Correct these rows of the label table:{listing(problems)}")

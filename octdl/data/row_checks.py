@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,13 @@ def refuse_bad_rows(file: Path, rows: pd.DataFrame, needs_files: bool) -> None:
 
 def bound(name: str, cell: str) -> int:
     return int(re.split("[.,]", cell)[0]) if cell else TO_THE_END if name.startswith("last") else 0
+
+
+def bounds_past(row: Mapping[str, Any], axis: str, length: int) -> Iterator[str]:
+    """What is wrong with a row's bounds for a scan of `length` frames or columns."""
+    for name in (f"first_{axis}", f"last_{axis}"):
+        if length <= row[name] != TO_THE_END:
+            yield f"{name} is {row[name]}, but {row['path']} has {axis}s 0 to {length - 1}"
 
 
 def microns(cell: str) -> float:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from octdl.evaluation.tables import interval_table
+from octdl.evaluation.tables import interval_table, with_class_names
 from octdl.files import write_text
 from octdl.methods.bundle import Manifest
 from octdl.report.content import Run
@@ -16,9 +16,8 @@ from octdl.report.section import by_metric, shown_metrics
 def write_card(file: Path, manifest: Manifest, run: Run, check: str) -> None:
     shown, figures = shown_metrics(manifest.classes, manifest.positive), {}
     for level, judged in run.levels.items():
-        table = interval_table(judged.test)
-        table["class"] = table["class"].map(dict(enumerate(manifest.classes)) | {-1: ""})
-        cells = (estimate(by_metric(table)[key]) for key in shown.values())
+        rows = by_metric(with_class_names(interval_table(judged.test), manifest.classes))
+        cells = (estimate(rows[key]) for key in shown.values())
         figures[UNITS[level]] = [x.text + f" ({x.aside})" * bool(x.aside) for x in cells]
     environment = Environment(
         loader=PackageLoader("octdl.deploy"),

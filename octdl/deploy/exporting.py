@@ -84,15 +84,14 @@ def _chosen(
             f"The study has several methods. Choose with --method: {', '.join(names)}."
         )
     fits = having(fits, "protocol", "protocol", protocol)
-    runs = read_runs(folder, fits, folder.table("scans.csv"), splits := splits_of(folder, fits))
+    runs = read_runs(folder, fits, folder.table("scans.csv"), splits_of(folder, fits))
     run, tested = min(runs, key=lambda x: (x[0].leaky, not x[0].is_complete, len(x[0].protocol)))
     fits = having([fit for fit in fits if fit.protocol == run.protocol], "seed", "seed", seed)
     fits = having(fits, "fold", "fold", fold)
     seeds = pd.Series([fit.seed for fit in fits]).value_counts().sort_index()
     fits = [fit for fit in fits if fit.seed == seeds.idxmax()]
-    own = splits[(splits["protocol"] == run.protocol) & (splits["seed"] == fits[0].seed)]
-    if fold is None and len(fits) < own["fold"].nunique():
-        say(f"Only {len(fits)} of {own['fold'].nunique()} folds are finished, and get exported.")
+    if fold is None and len(fits) < (count := folder.fold_count(run.protocol, fits[0].seed)):
+        say(f"Only {len(fits)} of {count} folds are finished, and get exported.")
     kept = (tested["seed"] == fits[0].seed) & tested["fold"].isin([fit.fold for fit in fits])
     return _Choice(run, fits, tested[kept])
 

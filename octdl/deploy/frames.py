@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from octdl.data.intake import zoomed_columns, zooms_to
-from octdl.data.row_checks import TO_THE_END
+from octdl.data.intake import zoomed_columns, zoomed_shape, zooms_to
+from octdl.data.row_checks import TO_THE_END, bounds_past
 from octdl.data.scans import Bscan, HeldVolume
 from octdl.data.sheet import identity
 from octdl.data.store import storable
@@ -107,7 +107,7 @@ class Converter:
             zooms = np.ones(2)
             notes.append("another pixel size than the model's")
         if (zooms != 1).any():
-            shape = tuple(np.maximum((pixels.shape[1:] * zooms).round(), 1).astype(int).tolist())
+            shape = zoomed_shape(pixels.shape[1:], zooms)
             check_size((len(pixels), *shape), pixels.itemsize)
             pixels, ascans = (
                 resampled(pixels, shape),
@@ -150,8 +150,5 @@ class Converter:
 
 
 def _check_bounds(row: Mapping[str, Any], axis: str, length: int) -> None:
-    for bound in (f"first_{axis}", f"last_{axis}"):
-        if length <= row[bound] != TO_THE_END:
-            raise InputError(
-                f"{bound} is {row[bound]}, but {row['path']} has {axis}s 0 to {length - 1}."
-            )
+    for problem in bounds_past(row, axis, length):
+        raise InputError(f"{problem}.")

@@ -26,7 +26,7 @@ from octdl.io.settings import ReaderSettings
 from octdl.methods.bundle import read_seen, seen_key
 from octdl.methods.scorer import Scores
 from octdl.progress import progress, say
-from octdl.settings import checked
+from octdl.settings import as_list, checked
 from octdl.study.folder import StudyFolder
 from octdl.study.overrides import composed
 
@@ -123,7 +123,7 @@ def predict(
 
 
 def _settings(overrides: Sequence[str]) -> DataSettings:
-    for override in [overrides] if isinstance(overrides, str) else overrides:
+    for override in as_list(overrides):
         if not override.lstrip("+").startswith(_SETTINGS):
             raise InputError(f"predict takes only {', '.join(_SETTINGS)}, not {override}.")
     return checked(DataSettings, composed(overrides)["data"], "data.")

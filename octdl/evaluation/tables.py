@@ -1,6 +1,6 @@
 """The result tables of one level. A `class` is a number, or -1 for a metric over all classes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -114,6 +114,11 @@ def subgroup_tables(outcomes: Outcomes, subgroup_of_unit: np.ndarray) -> Iterato
     subgroups = pd.Series(subgroup_of_unit[outcomes.unit])
     for subgroup, rows in subgroups.groupby(subgroups).indices.items():
         yield interval_table(Measured(outcomes.take(rows))).assign(subgroup=subgroup)
+
+
+def with_class_names(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
+    """A metric over all classes gets a blank."""
+    return table.assign(**{"class": table["class"].map(dict(enumerate(classes)) | {-1: ""})})
 
 
 def _keys(outcomes: Outcomes) -> list[Key]:

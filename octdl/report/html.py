@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from octdl.files import write_text
-from octdl.report import formatting
+from octdl.report.formatting import counted, number
 
 
 def write_html(target: Path, template: str, **values: Any) -> None:
@@ -16,7 +16,5 @@ def write_html(target: Path, template: str, **values: Any) -> None:
         undefined=StrictUndefined,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        name: getattr(formatting, name) for name in ("counted", "estimate", "fraction", "number")
-    }
+    environment.filters |= {"counted": counted, "number": number}
     write_text(target, environment.get_template(template).render(values))

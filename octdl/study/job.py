@@ -13,7 +13,7 @@ from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, safe_name
 from octdl.methods.base import Method
 from octdl.methods.bundle import read_manifest
-from octdl.settings import checked
+from octdl.settings import as_list, checked
 from octdl.study.folder import Fit
 from octdl.study.overrides import choices_of, composed, flattened
 from octdl.study.settings import JobSettings
@@ -103,7 +103,7 @@ class Job:
 
 
 def make_job(overrides: Sequence[str]) -> Job:
-    overrides = [overrides] if isinstance(overrides, str) else overrides
+    overrides = as_list(overrides)
     job = job_from(composed(overrides))
     method_name, settings, identity = job.config["method_name"], job.settings, job.identity
     defaults = job_from(composed([f"method={method_name}"])).identity

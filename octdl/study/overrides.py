@@ -24,6 +24,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from octdl.errors import InputError, first_line, suggestion
+from octdl.settings import as_list
 
 _PACKAGE = "octdl.conf"
 _GROUPS = ("method", "experiment", "split", "trainer")
@@ -37,7 +38,7 @@ _MAPPING_KEYS = ("data.classes", "data.columns", "data.reader", "data.scanners")
 
 def composed(overrides: Sequence[str]) -> dict[str, Any]:
     """The whole configuration as plain values."""
-    pairs = [_key_and_value(x) for x in ([overrides] if isinstance(overrides, str) else overrides)]
+    pairs = [_key_and_value(x) for x in as_list(overrides)]
     choices = [_checked_choice(key, value) for key, value in pairs if key in _GROUPS]
     known = _keys(choices)
     for_hydra, verbatim = [], []
@@ -84,7 +85,7 @@ def running_of(overrides: Sequence[str]) -> tuple[Running, list[str]]:
     launcher: list[str] = []
     others: list[str] = []
     processes = None
-    for override in [overrides] if isinstance(overrides, str) else overrides:
+    for override in as_list(overrides):
         key, value = _key_and_value(override)
         if key == "processes":
             if not re.fullmatch(r"[1-9]\d{0,2}", value):

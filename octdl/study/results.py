@@ -9,10 +9,12 @@ from pathlib import Path
 import pandas as pd
 
 from octdl.errors import InputError
+from octdl.evaluation.tables import with_class_names
 from octdl.files import write_csv
 from octdl.progress import say
 from octdl.report.codes import Codes
 from octdl.report.content import Cohort, Results, Run
+from octdl.settings import as_list
 from octdl.study.folder import RESULT_TABLES, StudyFolder
 from octdl.study.predictions import prediction_tables
 from octdl.study.runs import checked_fits, read_runs, splits_of, unfinished
@@ -65,7 +67,7 @@ class Study:
         folder = self._folder
         with folder.lock():
             fits, scans = checked_fits(folder), folder.table("scans.csv")
-            columns = subgroup_columns(folder, scans, [by] if isinstance(by, str) else by)
+            columns = subgroup_columns(folder, scans, as_list(by))
             splits = splits_of(folder, fits)
             description, missing = folder.description(), unfinished(folder, fits)
             for (protocol, name), seeds in missing.items():
@@ -121,9 +123,8 @@ def write_results(
     tables = {}
     for name in dict(parts):
         same = [part for key, part in parts if key == name]
-        tables[name] = table = pd.concat([x for x in same if len(x)] or same, ignore_index=True)
-        if "class" in table:
-            table["class"] = table["class"].map(dict(enumerate(cohort.classes)) | {-1: ""})
+        table = pd.concat([x for x in same if len(x)] or same, ignore_index=True)
+        tables[name] = with_class_names(table, cohort.classes) if "class" in table else table
     tables["metrics"] = with_srd(tables["metrics"], tables["folds"])
     if len(inflation := inflation_table(tables["metrics"])):
         tables["inflation"] = inflation
