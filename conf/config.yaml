@@ -2,7 +2,7 @@ defaults:
   - _self_
   - split: default
   - trainer: default
-  - method: resnet
+  - method: auto
   - experiment: null
 
 name: null  # the method's name in the study; null derives it from the settings

@@ -67,6 +67,11 @@ def progress() -> Iterator[Report]:
         yield report
 
 
+def within(report: Report, start: float, stop: float) -> Report:
+    """For a part of the work, which takes it from the share `start` to `stop`."""
+    return lambda done, doing: report(start + done * (stop - start), doing)
+
+
 def in_parallel(
     work: Callable[[_Item], _Result], items: Sequence[_Item], doing: str = ""
 ) -> list[_Result]:

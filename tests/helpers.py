@@ -30,6 +30,15 @@ QUICK_RESNET = [
     "trainer.accelerator=cpu",
     "split.folds=3",
 ]
+QUICK_AUTO = [
+    "method=auto",
+    "method.backbone=test_vit",
+    "method.pretrained=false",
+    "method.most_patches=18",
+    "trainer.max_epochs=3",
+    "trainer.accelerator=cpu",
+    "split.folds=3",
+]
 QUICK_XCEPTION = [
     "method=xception",
     "method.backbone=test_resnet",

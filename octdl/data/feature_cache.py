@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ import pandas as pd
 from octdl.data.scans import Bscan, HeldVolume
 from octdl.files import digest_of_value, read_json, write_array, write_json
 from octdl.progress import in_parallel
+
+_Value = TypeVar("_Value")
 
 _NAMES_LOCK = Lock()  # Windows cannot replace one file from two threads
 
@@ -35,34 +37,51 @@ class FeatureCache:
             found = in_parallel(self._row, list(missing.values()), "Features")
             self._rows.update(zip(missing, found, strict=True))
         if self._names is None:
-            self._names = pd.Index(read_json(self._folder(scans[0]) / "names.json"))
+            self._names = pd.Index(read_json(_folder(scans[0], self.recipe) / "names.json"))
         values = np.stack([self._rows[key] for key in keys])
         return pd.DataFrame(values, columns=self._names, copy=False)
 
     def _held_row(self, scan: Bscan) -> pd.Series:
-        """Kept with the frames, where the other folds of an ensemble find it."""
-        assert isinstance(scan.volume, HeldVolume)
-        key = str(self.recipe), scan.frame, scan.columns.start, scan.columns.stop
-        if key not in scan.volume.features:
-            scan.volume.features[key] = self._compute(scan)
-        return scan.volume.features[key]
-
-    def _folder(self, scan: Bscan) -> Path:
-        surfaces = scan.stored.surfaces
-        kind = [self.recipe, surfaces.name, scan.stored.has_ascans]
-        return surfaces.with_name(f"features-{digest_of_value(kind)[:8]}")
+        return _held(scan, self.recipe, lambda: self._compute(scan))
 
     def _row(self, scan: Bscan) -> np.ndarray:
-        folder = self._folder(scan)
-        file = folder / f"{digest_of_value(_key(scan))}.npy"
-        if file.exists():
-            return np.load(file)
-        features = self._compute(scan)
-        with _NAMES_LOCK:
-            if not (folder / "names.json").exists():
-                write_json(folder / "names.json", list(features.index))
-        write_array(file, row := features.to_numpy(np.float32))
-        return row
+        def compute() -> np.ndarray:
+            features, names = self._compute(scan), _folder(scan, self.recipe) / "names.json"
+            with _NAMES_LOCK:
+                if not names.exists():
+                    write_json(names, list(features.index))
+            return features.to_numpy(np.float32)
+
+        return cached_array(scan, self.recipe, compute)
+
+
+def cached_array(
+    scan: Bscan, recipe: Any, compute: Callable[[], np.ndarray], *, keep: bool = True
+) -> np.ndarray:
+    """What `compute` returns for this scan and `recipe`. It joins the cache only if `keep`."""
+    if isinstance(scan.volume, HeldVolume):
+        return _held(scan, recipe, compute)
+    if (file := _folder(scan, recipe) / f"{digest_of_value(_key(scan))}.npy").exists():
+        return np.load(file)
+    array = compute()
+    if keep:
+        write_array(file, array)
+    return array
+
+
+def _held(scan: Bscan, recipe: Any, compute: Callable[[], _Value]) -> _Value:
+    """Kept with the frames, where the other folds of an ensemble find it."""
+    assert isinstance(scan.volume, HeldVolume)
+    key = str(recipe), scan.frame, scan.columns.start, scan.columns.stop
+    if key not in scan.volume.features:
+        scan.volume.features[key] = compute()
+    return scan.volume.features[key]
+
+
+def _folder(scan: Bscan, recipe: Any) -> Path:
+    surfaces = scan.stored.surfaces
+    kind = [recipe, surfaces.name, scan.stored.has_ascans]
+    return surfaces.with_name(f"features-{digest_of_value(kind)[:8]}")
 
 
 def _key(scan: Bscan) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 from octdl.data.store import StoredVolume, SurfaceSettings
 from octdl.evaluation.aggregation import has_one_label
 from octdl.imaging.intensity import Scale
+from octdl.imaging.padding import white_padding
 
 
 class HeldVolume:
@@ -39,6 +40,10 @@ class Bscan:
     @property
     def dtype(self) -> str:
         return self.volume.dtype
+
+    @property
+    def width(self) -> int:
+        return len(range(self.volume.shape[2])[self.columns])
 
     @property
     def scale(self) -> Scale:
@@ -74,6 +79,11 @@ class Bscan:
     def surface(self) -> np.ndarray:
         return self.volume.surface(self.frame)[0][self.columns]
 
+    def padding(self) -> np.ndarray:
+        """Whether each pixel is white padding. White that holds all of the surface is tissue."""
+        white = white_padding(self.pixels())
+        return white & (self.has_tissue and not white[self.surface(), np.arange(self.width)].all())
+
 
 @dataclass(frozen=True)
 class LabelledScans:
@@ -93,3 +103,7 @@ class LabelledScans:
     def take(self, rows: np.ndarray) -> "LabelledScans":
         units = {level: numbers[rows] for level, numbers in self.units.items()}
         return LabelledScans([self.scans[row] for row in rows], self.labels[rows], units)
+
+    def joined(self, other: "LabelledScans") -> "LabelledScans":
+        units = {level: np.r_[numbers, other.units[level]] for level, numbers in self.units.items()}
+        return LabelledScans([*self.scans, *other.scans], np.r_[self.labels, other.labels], units)

@@ -17,7 +17,7 @@ from octdl.deploy.graph import write_graph
 from octdl.deploy.self_check import self_check
 from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, safe_name, write_json
-from octdl.methods.bundle import FORMAT_VERSION, GRAPH, MANIFEST, Manifest, seen_key
+from octdl.methods.bundle import FORMAT_VERSION, MANIFEST, Manifest, seen_key
 from octdl.progress import say
 from octdl.report.content import Run
 from octdl.study.folder import Fit, StudyFolder
@@ -113,8 +113,9 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
         own = draft / f"fold{fit.fold}"
         method.load(folder.folder_of(fit))
         method.save(own)
-        if method.uses_trainer:
-            write_graph(method, own / GRAPH)  # type: ignore[arg-type]
+        for graph in method.graphs(own):
+            if not graph.file.exists():  # folds may share one
+                write_graph(graph)
     rows, description = folder.rows(), folder.description()
     write_json(draft / "seen.json", _seen(rows, folder.table("scans.csv"), choice), indent=None)
     data = folder.data_settings(config["data"]["surface"])

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from octdl.deploy.frames import WHOLE, Converter, Frames
-from octdl.deploy.graph import OnnxNetwork
 from octdl.deploy.inputs import read_inputs
+from octdl.deploy.runtime import onnx_folds
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import LEVELS
 from octdl.evaluation.thresholds import decide
@@ -85,16 +85,14 @@ def load_model(path: str | PathLike[str], *, device: str | None = None) -> Model
     """
     folder = Path(path)
     manifest = read_manifest(folder)
+    if device is None and f"fold{manifest.folds[0]}/{GRAPH}" in manifest.files:
+        return Model(folder, manifest, onnx_folds(folder, manifest))
+    from octdl.study.job import make_method
+
+    kind, _, index = (device or "cpu").partition(":")
+    trainer = {"accelerator": kind, "devices": f"{index}," if index else 1, "precision": 32}
     folds: dict[int, Scorer] = {}
     for fold in manifest.folds:
-        own = folder / f"fold{fold}"
-        if device is None and f"{own.name}/{GRAPH}" in manifest.files:
-            folds[fold] = OnnxNetwork(own, manifest.settings, alone=len(manifest.folds) == 1)
-        else:
-            from octdl.study.job import make_method
-
-            kind, _, index = (device or "cpu").partition(":")
-            trainer = {"accelerator": kind, "devices": f"{index}," if index else 1, "precision": 32}
-            folds[fold] = method = make_method(manifest.method, manifest.settings, trainer)
-            method.load(own)
+        folds[fold] = method = make_method(manifest.method, manifest.settings, trainer)
+        method.load(folder / f"fold{fold}")
     return Model(folder, manifest, folds)

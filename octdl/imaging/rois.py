@@ -57,7 +57,7 @@ def flatten(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `depth_px` rows from each column's surface down, and which of them lie in the scan."""
     rows = surface + np.arange(depth_px)[:, None]
-    valid = rows < len(bscan)
-    pixels = np.take_along_axis(bscan, np.minimum(rows, len(bscan) - 1), axis=0)
+    valid = (rows >= 0) & (rows < len(bscan))
+    pixels = np.take_along_axis(bscan, rows.clip(0, len(bscan) - 1), axis=0)
     pixels[~valid] = black
     return pixels, valid

@@ -1,7 +1,7 @@
 """The interface that every method, neural or handcrafted, implements."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 import pandas as pd
 
 from octdl.data.scans import Bscan
-from octdl.methods.scorer import Scorer
+from octdl.methods.scorer import Scorer, Scores
 from octdl.progress import Report
 from octdl.settings import Settings
 
 if TYPE_CHECKING:  # scoring with a handcrafted method needs no torch
+    import torch
     from pytorch_lightning.loggers import TensorBoardLogger
 
     from octdl.data.datamodule import FoldDataModule
@@ -31,6 +32,19 @@ class Monitor:
     """Where it may keep its state, to go on from there if it is interrupted."""
 
 
+@dataclass(frozen=True)
+class Graph:
+    """A module to export as ONNX."""
+
+    file: Path
+    module: "torch.nn.Module"
+    examples: dict[str, "torch.Tensor"]
+    """Its inputs, by name."""
+    free_axes: dict[int, str]
+    """Those of the first input that may have any length, with their names."""
+    output: str
+
+
 class Method(Scorer, Generic[SettingsT]):
     """One object serves all folds in turn: `fit` and `load` replace whatever it had learnt."""
 
@@ -39,6 +53,9 @@ class Method(Scorer, Generic[SettingsT]):
 
     uses_trainer: ClassVar[bool] = False
     """Whether it trains by epochs, and so needs validation scans and heeds `trainer.*`."""
+
+    is_calibrated: ClassVar[bool] = False
+    """Whether a B-scan's scores are probabilities, for equally common classes."""
 
     summary: ClassVar[str] = ""
     """What the method is, to follow its name and "is" in the report's methods paragraph."""
@@ -58,6 +75,14 @@ class Method(Scorer, Generic[SettingsT]):
     @abstractmethod
     def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
         """Learn from one fold's training and validation scans. Randomness follows `data.seed`."""
+
+    def score_validation(self, scans: Sequence[Bscan], report: Report) -> Scores:
+        """Score the last fit's `data.val`. A method that learnt from them must hold them out."""
+        return self.score(scans, report)
+
+    def graphs(self, folder: Path) -> Iterator[Graph]:
+        """The networks that let the model saved in `folder` run without PyTorch."""
+        yield from ()
 
     def feature_table(self, scans: Sequence[Bscan]) -> pd.DataFrame | None:
         """Named features for users to open, one row per scan, if the method has any."""

@@ -12,7 +12,7 @@ from octdl.files import digest_of_file, digest_of_value, read_json
 from octdl.io.settings import ReaderSettings
 from octdl.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 GRAPH = "model.onnx"
 

@@ -27,6 +27,13 @@ def best_memory_format(device: torch.device) -> torch.memory_format:
 
 
 @contextmanager
+def plain_float32() -> Iterator[None]:
+    """For scoring. A GPU's convolutions would otherwise round to TF32."""
+    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@contextmanager
 def reusing_memory() -> Iterator[None]:
     """Have glibc keep freed memory until the block ends.
 

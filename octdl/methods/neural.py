@@ -1,27 +1,27 @@
 """What the neural methods share: fitting with Lightning, scoring ROIs, and saving."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import nn
 
 from octdl.data.crops import Crops, Preprocessing
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.layouts import Layout
-from octdl.errors import InputError, first_line
-from octdl.files import read_json, replacing, write_json
+from octdl.errors import InputError
+from octdl.files import read_json, write_json
 from octdl.imaging.intensity import IntensityMap
-from octdl.methods.base import Method, Monitor
-from octdl.methods.bundle import read_manifest, read_seen
-from octdl.methods.hardware import best_memory_format, reusing_memory
+from octdl.methods.base import Graph, Method, Monitor
+from octdl.methods.bundle import GRAPH, read_manifest, read_seen
+from octdl.methods.hardware import best_memory_format, plain_float32, reusing_memory
+from octdl.methods.modules import FromPixels, save_weights
 from octdl.methods.scorer import RoiScorer
-from octdl.methods.trainer import build_trainer, quiet_lightning
+from octdl.methods.trainer import build_trainer, device_of, run_trainer
 from octdl.methods.training import Recipe, Training
 
 _SHAPING = ("backbone", "separable")
@@ -93,25 +93,17 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
         self._move_to(trainer.strategy.root_device)
         training = Training(self.network, settings, data.train_counts, monitor, data.seed)
         last = monitor.checkpoint if monitor.checkpoint and monitor.checkpoint.exists() else None
-        with quiet_lightning(), reusing_memory():
-            try:
-                trainer.fit(training, datamodule=data, ckpt_path=last, weights_only=True)
-            except SystemExit as signalled:  # Lightning's answer to SIGTERM has the status 0
-                raise KeyboardInterrupt from signalled
-            except (MisconfigurationException, ValueError) as error:
-                # Some arguments are wrong only for this many batches.
-                if blamed := [key for key in self.trainer_arguments if key in str(error)]:
-                    raise InputError(f"trainer.{blamed[0]}: {first_line(error)}.") from error
-                raise
+        options = {"datamodule": data, "ckpt_path": last, "weights_only": True}
+        with reusing_memory():
+            run_trainer(trainer, training, self.trainer_arguments, **options)
         self._curves = training.curves
         if training.best_state:
             self.network.load_state_dict(training.best_state)
         self._move_to(trainer.strategy.root_device)
 
-    @torch.inference_mode()
     def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:
         self.network.eval()
-        with reusing_memory(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with reusing_memory(), plain_float32():
             logits = [self.network(x.images(self.input_size, self._device)) for x in batches]
         return torch.cat(logits).softmax(dim=1).cpu().double().numpy()
 
@@ -119,9 +111,7 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
         return self._curves
 
     def save(self, folder: Path) -> None:
-        state = {name: x.cpu().contiguous() for name, x in self.network.state_dict().items()}
-        with replacing(folder / "model.safetensors") as draft:
-            save_file(state, draft)
+        save_weights(self.network, folder / "model.safetensors")
         about = {"class_count": self.class_count, "intensity": self.intensity.to_json()}
         write_json(folder / "model.json", about)
 
@@ -130,7 +120,12 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
         self._adopt(saved["class_count"], IntensityMap.from_json(saved["intensity"]))
         self.network = self.build_network(self.class_count)
         self.network.load_state_dict(load_file(folder / "model.safetensors"))
-        self._move_to(build_trainer(self.trainer_arguments, logger=False).strategy.root_device)
+        self._move_to(device_of(self.trainer_arguments))
+
+    def graphs(self, folder: Path) -> Iterator[Graph]:
+        self.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        scoring = FromPixels(nn.Sequential(self.network, nn.Softmax(dim=1)), self.input_size)
+        yield scoring.graph(folder / GRAPH, "probabilities")
 
     def _adopt(self, class_count: int, intensity: IntensityMap) -> None:
         self.class_count, self.intensity = class_count, intensity

@@ -54,11 +54,11 @@ class Scorer(ABC):
 
     def scores_along(self, scan: Bscan) -> np.ndarray:
         """`[column, class]`, from overlapping parts. NaN where the method does not look."""
-        start, width = scan.columns.start, scan.pixels().shape[1]
+        start, width = scan.columns.start, scan.width
         size = min(max(2 * width // (_PLACES + 1) + 1, _LEAST_PART_PX), width)
         lefts = np.unique(np.linspace(0, width - size, _PLACES).round().astype(int)).tolist()
         parts = [replace(scan, columns=slice(start + x, start + x + size)) for x in lefts]
-        return _by_column(width, [(x, size) for x in lefts], self.score(parts, quietly).plain)
+        return by_column(width, [(x, size) for x in lefts], self.score(parts, quietly).plain)
 
     def feature_maps(self, scan: Bscan) -> dict[str, np.ndarray]:
         """Pictures of the features that count most, by name, if the method has such."""
@@ -107,7 +107,7 @@ class RoiScorer(Scorer):
         moved = dataset.boxes.repeat(_PLACES, axis=0)
         boxes = np.unique(dataset.augmented(moved, places, 0 * places, places < 0), axis=0)
         spans = [(left, width) for _, left, _, width in boxes[:, ROI]]
-        return _by_column(scan.pixels().shape[1], spans, self._by_box(dataset, boxes, quietly))
+        return by_column(scan.width, spans, self._by_box(dataset, boxes, quietly))
 
     def _by_box(self, dataset: CropDataset, boxes: np.ndarray, report: Report) -> np.ndarray:
         def batches() -> Iterator[Crops]:
@@ -122,7 +122,7 @@ class RoiScorer(Scorer):
         return probabilities
 
 
-def _by_column(width: int, spans: list[tuple[int, int]], probabilities: np.ndarray) -> np.ndarray:
+def by_column(width: int, spans: list[tuple[int, int]], probabilities: np.ndarray) -> np.ndarray:
     """The mean of the spans, each a left column and a width, that cover each column."""
     totals, counts = np.zeros((width, probabilities.shape[1])), np.zeros((width, 1))
     for (left, size), row in zip(spans, probabilities, strict=True):

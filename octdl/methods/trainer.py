@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from octdl.errors import InputError, first_line, suggestion
@@ -70,6 +71,26 @@ def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
     if trainer.world_size > 1:
         raise InputError("A fit uses one device. Set trainer.devices=1, or [N] to pick GPU N.")
     return trainer
+
+
+def device_of(arguments: Mapping[str, Any]) -> torch.device:
+    return build_trainer(arguments, logger=False).strategy.root_device
+
+
+def run_trainer(
+    trainer: Trainer, module: LightningModule, arguments: Mapping[str, Any], **options: Any
+) -> None:
+    """`trainer.fit`, for a trainer that was built from the user's `arguments`."""
+    with quiet_lightning():
+        try:
+            trainer.fit(module, **options)
+        except SystemExit as signalled:  # Lightning's answer to SIGTERM has the status 0
+            raise KeyboardInterrupt from signalled
+        except (MisconfigurationException, ValueError) as error:
+            # Some arguments are wrong only for this many batches.
+            if blamed := [key for key in arguments if key in str(error)]:
+                raise InputError(f"trainer.{blamed[0]}: {first_line(error)}.") from error
+            raise
 
 
 @contextmanager

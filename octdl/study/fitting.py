@@ -18,8 +18,7 @@ from octdl.evaluation.judgement import decisions, judged_by_level, worst_mistake
 from octdl.evaluation.metrics import OVERALL
 from octdl.files import write_csv
 from octdl.methods.base import Method, Monitor
-from octdl.methods.scorer import Scores
-from octdl.progress import Report
+from octdl.progress import Report, within
 from octdl.report.content import Explanation, Mistake
 from octdl.study.folder import Fit, StudyFolder
 from octdl.study.job import Job
@@ -66,6 +65,7 @@ class Fitter:
             "config": self.job.config,
             "summary": self.method.summary,
             "citation": self.method.citation,
+            "is_calibrated": self.method.is_calibrated,
             "remarks": self.method.remarks(),
             "seconds": round(time.monotonic() - started, 1),
             "versions": {package: version(package) for package in _RECORDED_PACKAGES},
@@ -102,20 +102,17 @@ class Fitter:
             FoldDataModule(
                 train, val, self.classes, positive=self.positive, seed=seed, workers=workers
             ),
-            Monitor(
-                logger,
-                lambda done, doing: report(_TRAINING_SHARE * done, doing),
-                self.study.checkpoint_file(fit),
-            ),
+            Monitor(logger, within(report, 0, _TRAINING_SHARE), self.study.checkpoint_file(fit)),
         )
-        scores = self.method.score(
-            [*val.scans, *test.scans],
-            lambda done, doing: report(_TRAINING_SHARE + (1 - _TRAINING_SHARE) * done, doing),
-        )
-        cut, tables = len(val.scans), []
-        for role, side, rows in (("val", val, slice(cut)), ("test", test, slice(cut, None))):
-            own = Scores(*(values[rows] for values in scores))
-            units = {level: side.units[level] for level in self.data.levels if side.scans}
+        tables = []
+        for role, side, score, start in (
+            ("val", val, self.method.score_validation, _TRAINING_SHARE),
+            ("test", test, self.method.score, (1 + _TRAINING_SHARE) / 2),
+        ):
+            if not side.scans:
+                continue
+            own = score(side.scans, within(report, start, start + (1 - _TRAINING_SHARE) / 2))
+            units = {level: side.units[level] for level in self.data.levels}
             tables += [table.assign(role=role) for table in score_tables(self.method, own, units)]
         return pd.concat(tables, ignore_index=True)
 

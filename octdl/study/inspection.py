@@ -9,12 +9,14 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from octdl.data.audit.findings import audit
+from octdl.data.bands import Band
 from octdl.data.cells import Source
 from octdl.data.intake import Intake
 from octdl.data.layouts import layout_from
 from octdl.data.store import Store
 from octdl.errors import InputError
 from octdl.files import write_csv
+from octdl.methods.auto.plan import OpenBand
 from octdl.progress import say
 from octdl.report.audit import write_inspection
 from octdl.report.summary import data_summary
@@ -42,7 +44,12 @@ def inspect(
     config, folder = composed(overrides), Path(out)
     roi, _ = config.pop("method").get("roi"), config.pop("method_name")
     settings = checked(JobSettings, config, "")
-    layout = roi and layout_from(roi)
+    band = (
+        checked(OpenBand, roi, "method.roi.")
+        if roi and roi.keys() == OpenBand.model_fields.keys()
+        else None
+    )
+    layout = layout_from(roi) if roi and not band else None
     page, tables = folder / "inspect.html", (folder / "scans.csv", folder / "findings.csv")
     if (folder / "study.json").exists() or (any(map(Path.exists, tables)) and not page.exists()):
         raise InputError(f"{folder} has tables that inspect would overwrite. Choose another --out.")
@@ -53,6 +60,8 @@ def inspect(
         store = Store(Path(cache), settings.data.surface)
         loaded = Intake(table.rows, store, settings.data).load(tolerant=True)
         findings = audit(loaded, table.unmatched)
+        if band:
+            layout = Band.planned(loaded.bscans, band.depth_px, band.width_px)
         write_inspection(page, table, loaded, findings, layout)
     say(data_summary(table, loaded, findings))
     described = loaded.scans[["path", "frame", "patient", "label"]].join(loaded.originals)

@@ -34,4 +34,4 @@ def record(content: dict[str, Any]) -> dict[str, Any]:
     content["fit"]["settings"].setdefault("data.surface.rule", "otsu")
     if content["fit"]["settings"].get("method") == "resnet":
         content["fit"]["settings"].setdefault("method.weights", None)
-    return {"summary": "", "citation": "", "config": None} | content
+    return {"summary": "", "citation": "", "config": None, "is_calibrated": False} | content

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from helpers import QUICK_RESNET, QUICK_XCEPTION
+from helpers import QUICK_AUTO, QUICK_RESNET, QUICK_XCEPTION
 
 import octdl
 from octdl.data.simulate import simulate
@@ -14,6 +14,7 @@ def study(phantom, tmp_path_factory):
     octdl.train(
         phantom, out, [*QUICK_XCEPTION, "name=xception", "method.roi.flatten=true", "fold=1"]
     )
+    octdl.train(phantom, out, [*QUICK_AUTO, "name=auto", "method.roi.width_px=96"])
     for method in ("dft_csac", "morphology", "contours", "scores"):
         study = octdl.train(phantom, out, [f"method={method}", "split.folds=3"])
     return study

@@ -17,7 +17,7 @@ EXAMPLE = Path(__file__).parents[2] / "checkpoints" / "example"
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "method", ["resnet", "xception", "dft_csac", "morphology", "contours", "scores"]
+    "method", ["auto", "resnet", "xception", "dft_csac", "morphology", "contours", "scores"]
 )
 def test_a_moved_model_gives_its_folds_scores_by_every_route(study, exported, phantom, method):
     folder = exported(method, 1)
@@ -51,6 +51,17 @@ def test_an_ensemble_is_the_mean_of_its_folds_and_its_card_says_so(exported, oth
     card = (exported("scores") / "README.md").read_text(encoding="utf-8")
     for words in ("those of the single folds", "needs new patients", "| area | 0.", "Checked on 6"):
         assert words in card
+
+
+def test_the_folds_of_auto_share_one_encoder_and_draw_their_scores(exported, other_site, tmp_path):
+    folder = exported("auto")
+    assert sorted(file.suffix for file in folder.glob("encoder-*")) == [".onnx", ".safetensors"]
+    assert "probabilities for equally common classes" in (folder / "README.md").read_text("utf-8")
+    model, scan = octdl.load_model(folder), next(other_site.parent.glob("scans/*"))
+    single = [octdl.load_model(folder, device="cpu").predict(scan), model.predict(scan)]
+    np.testing.assert_allclose(*single, atol=1e-4)
+    octdl.predict(folder, [scan], tmp_path / "out", pictures=True)
+    assert len(list((tmp_path / "out").rglob("frame*.png"))) == 3
 
 
 def test_the_example_runs_without_torch_and_keeps_its_scores(phantom):

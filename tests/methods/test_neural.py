@@ -173,8 +173,8 @@ def test_an_unreachable_hub_is_asked_once_and_nothing_is_downloaded(monkeypatch)
     def unreachable(*_, **__):
         raise ConnectionError("no network")
 
-    monkeypatch.setattr("octdl.methods.pretrained.try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr("octdl.methods.pretrained.get_hf_file_metadata", unreachable)
+    monkeypatch.setattr("octdl.methods.backbones.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("octdl.methods.backbones.get_hf_file_metadata", unreachable)
     with pytest.raises(InputError, match=r"no network.*method\.weights"):
         make_job(["method=xception", "method.backbone=resnet18.a1_in1k"]).method.prepare()
 

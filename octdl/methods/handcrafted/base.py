@@ -13,7 +13,6 @@ from octdl.data.feature_cache import FeatureCache
 from octdl.data.scans import Bscan
 from octdl.files import read_json, replacing, write_json
 from octdl.imaging.intensity import IntensityMap
-from octdl.imaging.padding import white_padding
 from octdl.methods.base import Method, Monitor, SettingsT
 from octdl.methods.scorer import Scores
 from octdl.progress import Report
@@ -48,11 +47,9 @@ class HandcraftedMethod(Method[SettingsT]):
 
     def pixels_of(self, scan: Bscan) -> np.ndarray:
         """The scan on a scale of 0 to 1, with NaN for white padding."""
-        stored, (low, high) = scan.pixels(), self.intensity.range_of(scan.scale)
-        pixels = (stored - np.float32(low)) / np.float32(high - low)
-        padding = white_padding(stored)
-        if scan.has_tissue and not padding[scan.surface(), np.arange(len(padding.T))].all():
-            pixels[padding] = np.nan
+        low, high = self.intensity.range_of(scan.scale)
+        pixels = (scan.pixels() - np.float32(low)) / np.float32(high - low)
+        pixels[scan.padding()] = np.nan
         return pixels
 
     def feature_table(self, scans: Sequence[Bscan]) -> pd.DataFrame:

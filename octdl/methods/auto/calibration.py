@@ -1,0 +1,36 @@
+"""Turning held-out logits into probabilities for equally common classes."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from octdl.evaluation.aggregation import patient_weights
+
+_PRIOR_PATIENTS = 1.0  # the pull towards changing nothing, which matters only with few patients
+_LEAST_SHARPNESS = 0.05  # so that scores keep their order even if they seem useless
+
+
+def balanced_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """They sum to 1. Classes count equally, and so do the patients within each."""
+    weights = patient_weights(patients, labels)
+    weights /= np.bincount(labels, weights)[labels]
+    return weights / weights.sum()
+
+
+def calibration(
+    logits: np.ndarray, labels: np.ndarray, patients: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The factor and the offsets with the best balanced likelihood. It takes every class."""
+    class_count = logits.shape[1]
+    unchanged = np.r_[1.0, np.zeros(class_count)]
+    if len(np.unique(labels)) < class_count:
+        return 1.0, unchanged[1:]
+    weights, pull = balanced_weights(patients, labels), _PRIOR_PATIENTS / len(np.unique(patients))
+
+    def loss(values: np.ndarray) -> float:
+        own = log_softmax(values[0] * logits + values[1:], axis=1)[np.arange(len(labels)), labels]
+        return pull * np.sum((values - unchanged) ** 2) - weights @ own
+
+    bounds = [(_LEAST_SHARPNESS, None), *[(None, None)] * class_count]
+    best = minimize(loss, unchanged, bounds=bounds).x
+    return float(best[0]), best[1:]

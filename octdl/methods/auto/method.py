@@ -1,0 +1,235 @@
+"""`auto`: plan, describe the patches once, train the heads, and calibrate them."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from octdl.data.bands import bulk_intensities
+from octdl.data.datamodule import FoldDataModule
+from octdl.data.scans import Bscan, LabelledScans
+from octdl.errors import InputError, first_line
+from octdl.files import write_json, write_text
+from octdl.methods.auto.calibration import balanced_weights, calibration
+from octdl.methods.auto.plan import (
+    NO_HEAD,
+    AutoSettings,
+    Plan,
+    heads_left_out,
+    make_plan,
+    middle_layer,
+    rows_to_learn_from,
+)
+from octdl.methods.auto.scorer import Fitted, PatchScorer
+from octdl.methods.auto.training import Examples, HeadTraining
+from octdl.methods.backbones import Backbone
+from octdl.methods.base import Graph, Method, Monitor
+from octdl.methods.bundle import GRAPH
+from octdl.methods.hardware import plain_float32, reusing_memory
+from octdl.methods.modules import FromPixels, save_weights
+from octdl.methods.scorer import Scores
+from octdl.methods.trainer import build_trainer, device_of, run_trainer
+from octdl.networks.detectors import Encoder, Heads
+from octdl.progress import Report, say, within
+
+_ENCODING_SHARE = 0.5  # of a fit's progress
+_SCANS_FOR_MOMENTS = 64
+
+
+class Auto(PatchScorer, Method[AutoSettings]):
+    settings_type = AutoSettings
+    uses_trainer = True
+    is_calibrated = True
+    summary = (
+        "an ensemble of small classifiers on the patches of a frozen, pretrained backbone, within "
+        "a band along the tissue surface, and calibrated on patients that each had left out"
+    )
+    citation = (
+        "Oquab M, Darcet T, Moutakanni T, et al. (2024). DINOv2: learning robust visual features "
+        "without supervision. Transactions on Machine Learning Research. arXiv:2304.07193"
+    )
+
+    def __init__(self, settings: AutoSettings, trainer: Mapping[str, Any]) -> None:
+        super().__init__(settings, trainer)
+        self._backbone = Backbone(settings.backbone, settings.pretrained, settings.weights)
+        self._encoders: dict[Any, tuple[FromPixels, str]] = {}
+        self._announced: Plan | None = None
+        if "dinov2" not in settings.backbone:
+            self.citation = ""  # type: ignore[misc]
+        self.is_calibrated = settings.calibrate  # type: ignore[misc]
+
+    def prepare(self) -> None:
+        super().prepare()
+        if self.settings.weights and self.settings.weights.is_dir():
+            raise InputError("For method=auto, method.weights is a file of the backbone's weights.")
+        layer, stride_px = self._layer
+        self._starting_encoder(layer, self.settings.input_size or (4 * stride_px, 8 * stride_px))
+
+    def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
+        trainer = build_trainer(self.trainer_arguments, logger=monitor.logger)
+        self._device, self.class_count = trainer.strategy.root_device, len(data.classes)
+        # The heads hold each other's patients out, so the validation side can teach too.
+        known = data.train.joined(data.val)
+        left_out = heads_left_out(known, self.settings.heads, data.seed)
+        self._validating = left_out[len(data.train.scans) :]
+        usable = np.flatnonzero([not scan.is_blank for scan in known.scans])
+        self._plan(known.take(usable).scans)
+        rows = usable[rows_to_learn_from(known.take(usable), self.fitted.plan)]
+        self.keeps_scored_patches = len(rows) == len(usable)
+        taught, left_out = known.take(rows), left_out[rows]
+
+        with reusing_memory():
+            encoding = within(monitor.report, 0, _ENCODING_SHARE)
+            examples = self._examples(taught, left_out, data.seed, encoding)
+            later = replace(monitor, report=within(monitor.report, _ENCODING_SHARE, 1))
+            training = HeadTraining(self.heads, examples, self.settings, later, data.seed)
+            run_trainer(trainer, training, self.trainer_arguments)
+        self._curves = training.curves
+        self.heads.to(self._device, torch.float32).eval()
+        if not self.heads.weight.isfinite().all():
+            raise InputError("Training diverged: the scores are NaN. Lower method.learning_rate.")
+        if self.settings.calibrate:
+            held = np.flatnonzero(left_out != NO_HEAD)
+            self._calibrate(taught.take(held), left_out[held])
+
+    def score_validation(self, scans: Sequence[Bscan], report: Report) -> Scores:
+        """Each by the one head that has not seen its patient."""
+
+        def by_its_head(row: int, patches: np.ndarray) -> np.ndarray:
+            if (head := self._validating[row]) == NO_HEAD:
+                return np.full(self.class_count, np.nan)
+            return self.heads.calibrated(self._logits(patches)[head]).cpu().numpy()
+
+        return self.scored_by(by_its_head, scans, report)
+
+    def encode(self, tiles: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+        with plain_float32():
+            return self._encoder(self._tensor(tiles), self._tensor(limits)).cpu().numpy()
+
+    def probabilities(self, patches: np.ndarray) -> np.ndarray:
+        with plain_float32():
+            return self.heads(self._tensor(patches))[0].cpu().numpy()
+
+    def learning_curves(self) -> list[dict[str, float]]:
+        return self._curves
+
+    def save(self, folder: Path) -> None:
+        if not (shared := folder.with_name(f"{self.fitted.encoder}.safetensors")).exists():
+            save_weights(self._encoder.network, shared)
+        save_weights(self.heads, folder / "model.safetensors")
+        write_json(folder / "model.json", self.fitted.model_dump())
+        write_text(folder / "plan.txt", f"{self.fitted.plan}\n")
+
+    def load(self, folder: Path) -> None:
+        self.adopt(fitted := Fitted.read(folder))
+        self._device, state = (
+            device_of(self.trainer_arguments),
+            load_file(folder / "model.safetensors"),
+        )
+        self.class_count = len(state["offsets"])
+        self.heads = self._new_heads(len(state["mean"])).eval()
+        self.heads.load_state_dict(state)
+        self._encoder = self._new_encoder(fitted.plan.layer, fitted.plan.input_size)
+        shared = folder.with_name(f"{fitted.encoder}.safetensors")
+        self._encoder.network.load_state_dict(load_file(shared))
+        self._encoder.to(self._device)
+
+    def graphs(self, folder: Path) -> Iterator[Graph]:
+        yield self._encoder.graph(folder.with_name(f"{self.fitted.encoder}.onnx"), "patches")
+        patches = torch.rand(2, 3, 5, len(self.heads.mean))
+        sizes = {0: "count", 1: "rows", 2: "columns"}
+        yield Graph(folder / GRAPH, self.heads, {"patches": patches}, sizes, "probabilities")
+
+    @cached_property
+    def _layer(self) -> tuple[int, int]:
+        """And the side of its patches."""
+        strides_px, layer = self._backbone.strides_px(), self.settings.layer
+        if layer is None:
+            layer = middle_layer(strides_px)
+        if layer >= len(strides_px):
+            raise InputError(
+                f"method.layer={layer}: {self.settings.backbone} has 0 to {len(strides_px) - 1}."
+            )
+        return layer, strides_px[layer]
+
+    def _plan(self, scans: Sequence[Bscan]) -> None:
+        (layer, stride_px), on_gpu = self._layer, self._device.type == "cuda"
+        plan = make_plan(self.settings, scans, layer=layer, stride_px=stride_px, on_gpu=on_gpu)
+        if plan != self._announced:
+            self._announced = plan
+            say(f"The plan: {plan}")
+        self._encoder, name = self._starting_encoder(layer, plan.input_size)
+        self._encoder.to(self._device)
+        intensity = bulk_intensities(scans).to_json()
+        self.adopt(Fitted(plan=plan, intensity=intensity, flip=self.settings.flip, encoder=name))
+
+    def _new_encoder(self, layer: int, size: tuple[int, int], *, start: bool = False) -> FromPixels:
+        create = self._backbone.started if start else self._backbone.create
+        try:
+            backbone = create(size, features_only=True, out_indices=[layer])
+            encoder = Encoder(backbone)
+            encoder(torch.zeros(1, 1, *size))
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.settings.backbone} gives no patches for {size[0]}×{size[1]} images "
+                f"({first_line(error)}). Try another method.input_size or method.backbone."
+            ) from error
+        return FromPixels(encoder, size)
+
+    def _starting_encoder(self, layer: int, size: tuple[int, int]) -> tuple[FromPixels, str]:
+        """And a name that only an encoder with the same results has."""
+        if (layer, size) not in self._encoders:
+            torch.manual_seed(0)  # without pretrained weights, all folds share the random ones
+            encoder = self._new_encoder(layer, size, start=True)
+            digest = hashlib.sha256(repr((self.settings.backbone, layer, size)).encode())
+            for weights in encoder.state_dict().values():
+                digest.update(weights.numpy().tobytes())
+            self._encoders[layer, size] = encoder, f"encoder-{digest.hexdigest()[:12]}"
+        return self._encoders[layer, size]
+
+    def _new_heads(self, channels: int) -> Heads:
+        shape = self.settings.model_dump(include={"heads", "detectors", "pooling"})
+        return Heads(channels, self.class_count, **shape).to(self._device)
+
+    def _examples(
+        self, data: LabelledScans, left_out: np.ndarray, seed: int, report: Report
+    ) -> Examples:
+        """Also makes the heads, which keep the mean and SD of the patches."""
+        counts = np.array([self.fitted.plan.roi.tile_count(scan) for scan in data.scans])
+        views, _, rows, columns, channels = self.patches(data.scans[0]).shape
+        shape = views, counts.sum(), rows * columns, channels
+        patches = torch.empty(shape, dtype=torch.bfloat16, device=self._device)
+        parts = patches.split(counts.tolist(), dim=1)
+        for done, (scan, part) in enumerate(zip(data.scans, parts, strict=True)):
+            report(done / len(parts), "describing patches")
+            part.copy_(torch.from_numpy(self.patches(scan)).flatten(2, 3))
+
+        torch.manual_seed(seed)
+        self.heads = self._new_heads(channels)
+        sample = patches[0, :: -(-shape[1] // _SCANS_FOR_MOMENTS)].float().flatten(0, 1)
+        self.heads.mean, self.heads.sd = sample.mean(0), sample.std(0, correction=0) + 1e-3
+        for part in parts:
+            part.copy_(self.heads.standardised(part))
+        chances = balanced_weights(data.units["patient"], data.labels)
+        return Examples(patches, counts, data.labels, chances, left_out)
+
+    def _calibrate(self, data: LabelledScans, heads: np.ndarray) -> None:
+        logits = np.zeros((len(heads), self.class_count))
+        for row, (scan, head) in enumerate(zip(data.scans, heads, strict=True)):
+            views = [self._logits(view)[head] for view in self.patches(scan)]
+            logits[row] = torch.stack(views).mean(dim=0).cpu()
+        sharpness, offsets = calibration(logits, data.labels, data.units["patient"])
+        self.heads.sharpness, self.heads.offsets = self._tensor(sharpness), self._tensor(offsets)
+
+    def _logits(self, patches: np.ndarray) -> torch.Tensor:
+        with plain_float32():
+            return self.heads.logits(self._tensor(patches))
+
+    def _tensor(self, values: Any) -> torch.Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self._device)

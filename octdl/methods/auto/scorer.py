@@ -1,0 +1,96 @@
+"""From B-scans to patches to scores, whichever runtime does the arithmetic."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from octdl.data.feature_cache import cached_array
+from octdl.data.scans import Bscan
+from octdl.files import read_json
+from octdl.imaging.intensity import IntensityMap
+from octdl.imaging.outlines import Outlines, along
+from octdl.methods.auto.plan import Plan
+from octdl.methods.scorer import Scorer, Scores, by_column
+from octdl.progress import Report
+from octdl.settings import Settings, checked
+
+_WINDOWS_PER_TILE = 8  # for the picture of scores along a B-scan
+
+
+class Fitted(Settings):
+    """A fold's `model.json`."""
+
+    plan: Plan
+    intensity: dict[str, tuple[float, float]]
+    flip: bool
+    encoder: Annotated[str, Field(pattern=r"^encoder-[0-9a-f]+$")]
+    """The name of its files, which lie beside the folds' folders because they share them."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return checked(cls, read_json(folder / "model.json"), "")
+
+
+class PatchScorer(Scorer):
+    fitted: Fitted
+    class_count: int
+    keeps_scored_patches = True
+
+    @abstractmethod
+    def encode(self, tiles: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+        """From unscaled `[tile, 1, rows, columns]` to `[tile, row, column, channel]`."""
+
+    @abstractmethod
+    def probabilities(self, patches: np.ndarray) -> np.ndarray:
+        """From one B-scan's float32 patches to `[class]`."""
+
+    def adopt(self, fitted: Fitted) -> None:
+        self.fitted, self.intensity = fitted, IntensityMap.from_json(fitted.intensity)
+
+    def patches(self, scan: Bscan, *, keep: bool = True) -> np.ndarray:
+        """`[view, tile, row, column, channel]` in float16. A second view is the mirror image."""
+        fitted, limits = self.fitted, self.intensity.range_of(scan.scale)
+        band, views = fitted.plan.roi, (1, -1) if fitted.flip else (1,)
+
+        def compute() -> np.ndarray:
+            tiles = np.stack([band.cut(scan, x, limits[0]) for x in band.fixed(scan, limits[0])])
+            images = (np.ascontiguousarray(tiles[:, None, :, ::step]) for step in views)
+            return np.stack([self.encode(x, limits) for x in images], dtype=np.float16)
+
+        recipe = [fitted.encoder, band.model_dump(), limits, fitted.flip]
+        return cached_array(scan, recipe, compute, keep=keep)
+
+    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
+        return self.scored_by(lambda row, patches: self.probabilities(patches), scans, report)
+
+    def scored_by(
+        self, rule: Callable[[int, np.ndarray], np.ndarray], scans: Sequence[Bscan], report: Report
+    ) -> Scores:
+        """`rule` takes a scan's row and one view of its patches."""
+        scores = np.full((len(scans), 1 + self.fitted.flip, self.class_count), np.nan)
+        for row, scan in enumerate(scans):
+            report(row / len(scans), "scoring")
+            if not scan.is_blank:
+                views = self.patches(scan, keep=self.keeps_scored_patches)
+                scores[row] = [rule(row, view.astype(np.float32)) for view in views]
+        return Scores.of(scores.mean(axis=1), scores[:, 0])
+
+    def outlines(self, scan: Bscan) -> Outlines:
+        band = self.fitted.plan.roi
+        return Outlines(along(scan.surface()), [band.outline(scan, x) for x in band.fixed(scan, 0)])
+
+    def scores_along(self, scan: Bscan) -> np.ndarray:
+        """Each window of patch columns is scored as if it were the whole B-scan."""
+        spans, scores = [], []
+        tiles = self.patches(scan)[0].astype(np.float32)
+        for roi, tile in zip(self.fitted.plan.roi.fixed(scan, 0), tiles, strict=True):
+            columns = tile.shape[1]
+            for own in np.array_split(np.arange(columns), min(_WINDOWS_PER_TILE, columns)):
+                start, stop = (roi.left + x * roi.width // columns for x in (own[0], own[-1] + 1))
+                spans.append((start, stop - start))
+                scores.append(self.probabilities(tile[None, :, own]))
+        return by_column(scan.width, spans, np.array(scores))
