@@ -35,6 +35,7 @@ QUICK_AUTO = [
     "method.backbone=test_vit",
     "method.pretrained=false",
     "method.most_patches=18",
+    "method.views=3",
     "trainer.max_epochs=3",
     "trainer.accelerator=cpu",
     "split.folds=3",

@@ -8,11 +8,12 @@ method:
   layer: null        # the backbone's block or stage that describes the patches, from 0
   roi:
     depth_px: null   # of the band along the surface
-    width_px: null   # of one tile of the band
-  most_patches: 512  # per tile, which bounds the planned input_size
+    width_px: null   # of one tile of the band, if tiles is 0
+    tiles: null      # that many per B-scan, stretched to fit; 0 is as many as keep the scale
+  most_patches: 256  # per tile, which bounds the planned input_size
   input_size: null   # rows and columns that a tile is resized to
   most_tiles: null   # to learn from; larger studies are sampled by class and patient
-  flip: true         # learn from the mirror image too, and average over both
+  views: null        # 1 to 6: as it is, mirrored, and with other scales, tilts and gains
   heads: 5           # each leaves out other patients, whose scores calibrate it
   detectors: 24      # per head
   pooling: max       # or mean, over a B-scan's patches

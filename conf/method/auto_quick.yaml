@@ -1,9 +1,11 @@
 # @package _global_
-# auto at half the resolution and without mirror images
+# auto with one view of each scan, and half the epochs
 defaults:
   - auto
   - _self_
 
 method:
-  most_patches: 128
-  flip: false
+  views: 1
+
+trainer:
+  max_epochs: 12

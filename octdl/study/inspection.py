@@ -9,14 +9,13 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from octdl.data.audit.findings import audit
-from octdl.data.bands import Band
+from octdl.data.bands import OpenBand
 from octdl.data.cells import Source
 from octdl.data.intake import Intake
 from octdl.data.layouts import layout_from
 from octdl.data.store import Store
 from octdl.errors import InputError
 from octdl.files import write_csv
-from octdl.methods.auto.plan import OpenBand
 from octdl.progress import say
 from octdl.report.audit import write_inspection
 from octdl.report.summary import data_summary
@@ -61,7 +60,7 @@ def inspect(
         loaded = Intake(table.rows, store, settings.data).load(tolerant=True)
         findings = audit(loaded, table.unmatched)
         if band:
-            layout = Band.planned(loaded.bscans, band.depth_px, band.width_px)
+            layout = band.candidates(loaded.bscans)[0]
         write_inspection(page, table, loaded, findings, layout)
     say(data_summary(table, loaded, findings))
     described = loaded.scans[["path", "frame", "patient", "label"]].join(loaded.originals)

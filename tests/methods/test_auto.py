@@ -10,13 +10,14 @@ from safetensors.torch import load_file, save_file
 from scipy.special import softmax
 
 import octdl
-from octdl.data.bands import Band, bulk_intensities
+from octdl.data.bands import Band, OpenBand, bulk_intensities
 from octdl.data.scans import LabelledScans
 from octdl.methods.auto.calibration import calibration
 from octdl.methods.auto.method import Auto
 from octdl.methods.auto.plan import NO_HEAD, Plan, heads_left_out, middle_layer, rows_to_learn_from
 from octdl.study.overrides import composed
 
+OPEN = OpenBand(depth_px=None, width_px=None, tiles=None)
 SCORES = ["p_normal", "p_tumour"]
 
 
@@ -32,8 +33,8 @@ def test_the_band_follows_a_tilted_surface_and_blacks_out_padding(tmp_path):
     rows, columns = np.mgrid[:200, :128]
     image = np.where(rows >= 40 + columns // 2, tissue((200, 128), top=0), 5).astype(np.uint8)
     image[150:] = 255
-    (scan,), band = scans_of(tmp_path, image), Band(depth_px=128, width_px=128)
-    pixels = band.cut(scan, band.fixed(scan, 0)[0], black=0)
+    (scan,), band = scans_of(tmp_path, image), Band(depth_px=128, width_px=128, tiles=0)
+    pixels = next(band.views(scan, (0, 255), 1))[0]
     assert (pixels[:12] < 10).all()
     assert (pixels[20:55] > 100).all()
     assert pixels.max() < 255
@@ -43,18 +44,27 @@ def test_the_band_follows_a_tilted_surface_and_blacks_out_padding(tmp_path):
     ("width", "lefts"), [(40, [0]), (102, [1]), (150, [0, 50]), (300, [0, 100, 200])]
 )
 def test_tiles_cover_the_scan_at_one_scale(tmp_path, width, lefts):
-    (scan,), band = scans_of(tmp_path, tissue((96, width))), Band(depth_px=48, width_px=100)
+    (scan,), band = (
+        scans_of(tmp_path, tissue((96, width))),
+        Band(depth_px=48, width_px=100, tiles=0),
+    )
     tiles = band.fixed(scan, 0)
     assert [tile.left for tile in tiles] == lefts
-    assert {band.cut(scan, tile, 0).shape for tile in tiles} == {(48, 100)}
+    assert next(band.views(scan, (0, 255), 1)).shape == (len(lefts), 48, 100)
 
 
 @pytest.mark.parametrize(("thickness", "depth"), [(35, 48), (100, 128), (200, 256)])
 def test_the_band_is_planned_as_deep_as_the_signal(tmp_path, thickness, depth):
     image = tissue((400, 300), top=60)
     image[60 + thickness :] //= 10
-    planned = Band.planned(scans_of(tmp_path, image), None, None)
+    (planned,) = OPEN.candidates(scans_of(tmp_path, image))
     assert (planned.depth_px, planned.width_px) == (depth, min(2 * depth, 300))
+
+
+def test_scans_of_several_widths_are_tried_at_one_scale_and_stretched(tmp_path):
+    scans = scans_of(tmp_path, *(tissue((96, width)) for width in (128, 128, 384)))
+    by_scale, stretched = OPEN.candidates(scans)
+    assert [len(band.fixed(scans[2], 0)) for band in (by_scale, stretched)] == [3, 1]
 
 
 def test_a_glint_does_not_set_the_intensity_range(tmp_path):
@@ -69,7 +79,13 @@ def test_the_layer_is_the_middle_one_with_patches_of_about_16_px():
 
 def test_a_large_study_is_sampled_evenly_over_classes_and_patients(phantom, tmp_path):
     data = stored(phantom, tmp_path)
-    plan = Plan(layer=0, roi=Band(depth_px=64, width_px=80), input_size=(32, 32), most_tiles=32)
+    plan = Plan(
+        layer=0,
+        roi=Band(depth_px=64, width_px=80, tiles=0),
+        input_size=(32, 32),
+        most_tiles=32,
+        views=1,
+    )
     kept = data.take(rows_to_learn_from(data, plan))
     assert np.bincount(kept.labels).tolist() == [8, 8]
     assert len(set(zip(kept.units["patient"], kept.labels, strict=True))) == 16
@@ -90,7 +106,7 @@ def test_calibration_gives_the_probabilities_of_equally_common_classes():
     labels = rng.choice(3, 6000, p=[0.8, 0.15, 0.05])
     evidence = rng.normal(np.eye(3)[labels])  # these are the true logits under equal shares
     distorted = 2 * evidence + [1, 0, -1]
-    sharpness, offsets = calibration(distorted, labels, np.arange(len(labels)))
+    sharpness, offsets, _ = calibration(distorted, labels, np.arange(len(labels)))
     found = softmax(sharpness * distorted + offsets, axis=1)
     assert abs(found - softmax(evidence, axis=1)).mean() < 0.015
 
@@ -112,7 +128,7 @@ def test_validation_scores_come_from_heads_that_never_saw_the_patient(tmp_path):
     images = [tissue(seed=seed) for seed in range(80)]
     data = write_data(tmp_path / "data", images, ["normal", "tumour"] * 40)
     settings = ["fold=0", "split.val_fraction=0.5", "trainer.max_epochs=40"]
-    memorising = ["method.calibrate=false", "method.flip=false", "method.channel_dropout=0"]
+    memorising = ["method.calibrate=false", "method.views=1", "method.channel_dropout=0"]
     study = octdl.train(data, tmp_path / "study", [*QUICK_AUTO, *settings, *memorising])
     val = pd.read_csv(next(study.path.rglob("scores.csv"))).query(
         "role == 'val' and level == 'bscan'"

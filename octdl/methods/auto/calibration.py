@@ -1,5 +1,7 @@
 """Turning held-out logits into probabilities for equally common classes."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
@@ -17,20 +19,26 @@ def balanced_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def calibration(
-    logits: np.ndarray, labels: np.ndarray, patients: np.ndarray
-) -> tuple[float, np.ndarray]:
+class Calibration(NamedTuple):
+    sharpness: float
+    offsets: np.ndarray
+    loss: float
+    """The balanced cross-entropy that it reaches."""
+
+
+def calibration(logits: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> Calibration:
     """The factor and the offsets with the best balanced likelihood. It takes every class."""
     class_count = logits.shape[1]
     unchanged = np.r_[1.0, np.zeros(class_count)]
     if len(np.unique(labels)) < class_count:
-        return 1.0, unchanged[1:]
+        return Calibration(1.0, unchanged[1:], np.inf)
     weights, pull = balanced_weights(patients, labels), _PRIOR_PATIENTS / len(np.unique(patients))
 
     def loss(values: np.ndarray) -> float:
         own = log_softmax(values[0] * logits + values[1:], axis=1)[np.arange(len(labels)), labels]
         return pull * np.sum((values - unchanged) ** 2) - weights @ own
 
-    bounds = [(_LEAST_SHARPNESS, None), *[(None, None)] * class_count]
-    best = minimize(loss, unchanged, bounds=bounds).x
-    return float(best[0]), best[1:]
+    best = minimize(
+        loss, unchanged, bounds=[(_LEAST_SHARPNESS, None), *[(None, None)] * class_count]
+    )
+    return Calibration(float(best.x[0]), best.x[1:], best.fun)

@@ -21,8 +21,8 @@ from octdl.methods.auto.plan import (
     NO_HEAD,
     AutoSettings,
     Plan,
+    candidate_plans,
     heads_left_out,
-    make_plan,
     middle_layer,
     rows_to_learn_from,
 )
@@ -54,6 +54,8 @@ class Auto(PatchScorer, Method[AutoSettings]):
         "Oquab M, Darcet T, Moutakanni T, et al. (2024). DINOv2: learning robust visual features "
         "without supervision. Transactions on Machine Learning Research. arXiv:2304.07193"
     )
+    heads: Heads
+    _encoder: FromPixels
 
     def __init__(self, settings: AutoSettings, trainer: Mapping[str, Any]) -> None:
         super().__init__(settings, trainer)
@@ -72,31 +74,34 @@ class Auto(PatchScorer, Method[AutoSettings]):
         self._starting_encoder(layer, self.settings.input_size or (4 * stride_px, 8 * stride_px))
 
     def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
-        trainer = build_trainer(self.trainer_arguments, logger=monitor.logger)
-        self._device, self.class_count = trainer.strategy.root_device, len(data.classes)
+        self._device, self.class_count = device_of(self.trainer_arguments), len(data.classes)
         # The heads hold each other's patients out, so the validation side can teach too.
         known = data.train.joined(data.val)
         left_out = heads_left_out(known, self.settings.heads, data.seed)
         self._validating = left_out[len(data.train.scans) :]
         usable = np.flatnonzero([not scan.is_blank for scan in known.scans])
-        self._plan(known.take(usable).scans)
-        rows = usable[rows_to_learn_from(known.take(usable), self.fitted.plan)]
-        self.keeps_scored_patches = len(rows) == len(usable)
-        taught, left_out = known.take(rows), left_out[rows]
+        known, left_out = known.take(usable), left_out[usable]
 
-        with reusing_memory():
-            encoding = within(monitor.report, 0, _ENCODING_SHARE)
-            examples = self._examples(taught, left_out, data.seed, encoding)
-            later = replace(monitor, report=within(monitor.report, _ENCODING_SHARE, 1))
-            training = HeadTraining(self.heads, examples, self.settings, later, data.seed)
-            run_trainer(trainer, training, self.trainer_arguments)
-        self._curves = training.curves
-        self.heads.to(self._device, torch.float32).eval()
-        if not self.heads.weight.isfinite().all():
-            raise InputError("Training diverged: the scores are NaN. Lower method.learning_rate.")
-        if self.settings.calibrate:
-            held = np.flatnonzero(left_out != NO_HEAD)
-            self._calibrate(taught.take(held), left_out[held])
+        (layer, stride_px), on_gpu = self._layer, self._device.type == "cuda"
+        plans = list(
+            candidate_plans(
+                self.settings, known.scans, layer=layer, stride_px=stride_px, on_gpu=on_gpu
+            )
+        )
+        intensity, tried = bulk_intensities(known.scans).to_json(), []
+        for number, plan in enumerate(plans):
+            rows = rows_to_learn_from(known, plan)
+            self._encoder, name = self._starting_encoder(layer, plan.input_size)
+            whole = len(rows) == len(usable)
+            self.adopt(Fitted(plan=plan, intensity=intensity, learnt_from_all=whole, encoder=name))
+            report = within(monitor.report, number / len(plans), (number + 1) / len(plans))
+            own = known.take(rows), left_out[rows]
+            curves = self._train(*own, data.seed, replace(monitor, report=report))
+            tried.append((self._calibrate(*own), self.fitted, self._encoder, self.heads, curves))
+        _, self.fitted, self._encoder, self.heads, self._curves = min(tried, key=lambda x: x[0])
+        if self.fitted.plan != self._announced:
+            self._announced = self.fitted.plan
+            say(f"The plan: {self.fitted.plan}")
 
     def score_validation(self, scans: Sequence[Bscan], report: Report) -> Scores:
         """Each by the one head that has not seen its patient."""
@@ -158,16 +163,22 @@ class Auto(PatchScorer, Method[AutoSettings]):
             )
         return layer, strides_px[layer]
 
-    def _plan(self, scans: Sequence[Bscan]) -> None:
-        (layer, stride_px), on_gpu = self._layer, self._device.type == "cuda"
-        plan = make_plan(self.settings, scans, layer=layer, stride_px=stride_px, on_gpu=on_gpu)
-        if plan != self._announced:
-            self._announced = plan
-            say(f"The plan: {plan}")
-        self._encoder, name = self._starting_encoder(layer, plan.input_size)
-        self._encoder.to(self._device)
-        intensity = bulk_intensities(scans).to_json()
-        self.adopt(Fitted(plan=plan, intensity=intensity, flip=self.settings.flip, encoder=name))
+    def _train(
+        self, data: LabelledScans, left_out: np.ndarray, seed: int, monitor: Monitor
+    ) -> list[dict[str, float]]:
+        """Make new heads and train them. Returns the learning curves."""
+        trainer = build_trainer(self.trainer_arguments, logger=monitor.logger)
+        encoding = within(monitor.report, 0, _ENCODING_SHARE)
+        later = replace(monitor, report=within(monitor.report, _ENCODING_SHARE, 1))
+        with reusing_memory():
+            examples = self._examples(data, left_out, seed, encoding)
+            training = HeadTraining(self.heads, examples, self.settings, later, seed)
+            run_trainer(trainer, training, self.trainer_arguments)
+        training.release()
+        self.heads.to(self._device, torch.float32).eval()
+        if not self.heads.weight.isfinite().all():
+            raise InputError("Training diverged: the scores are NaN. Lower method.learning_rate.")
+        return training.curves
 
     def _new_encoder(self, layer: int, size: tuple[int, int], *, start: bool = False) -> FromPixels:
         create = self._backbone.started if start else self._backbone.create
@@ -201,6 +212,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
         self, data: LabelledScans, left_out: np.ndarray, seed: int, report: Report
     ) -> Examples:
         """Also makes the heads, which keep the mean and SD of the patches."""
+        self._encoder.to(self._device)
         counts = np.array([self.fitted.plan.roi.tile_count(scan) for scan in data.scans])
         views, _, rows, columns, channels = self.patches(data.scans[0]).shape
         shape = views, counts.sum(), rows * columns, channels
@@ -219,13 +231,17 @@ class Auto(PatchScorer, Method[AutoSettings]):
         chances = balanced_weights(data.units["patient"], data.labels)
         return Examples(patches, counts, data.labels, chances, left_out)
 
-    def _calibrate(self, data: LabelledScans, heads: np.ndarray) -> None:
-        logits = np.zeros((len(heads), self.class_count))
-        for row, (scan, head) in enumerate(zip(data.scans, heads, strict=True)):
-            views = [self._logits(view)[head] for view in self.patches(scan)]
-            logits[row] = torch.stack(views).mean(dim=0).cpu()
-        sharpness, offsets = calibration(logits, data.labels, data.units["patient"])
-        self.heads.sharpness, self.heads.offsets = self._tensor(sharpness), self._tensor(offsets)
+    def _calibrate(self, data: LabelledScans, left_out: np.ndarray) -> float:
+        """On each B-scan's logits from the head that left it out. Returns their loss."""
+        rows = np.flatnonzero(left_out != NO_HEAD)
+        logits = np.zeros((len(rows), self.class_count))
+        for own, row in zip(logits, rows.tolist(), strict=True):
+            views = [self._logits(view)[left_out[row]] for view in self.patches(data.scans[row])]
+            own[:] = torch.stack(views).mean(dim=0).cpu()
+        found = calibration(logits, data.labels[rows], data.units["patient"][rows])
+        if self.settings.calibrate:
+            self.heads.sharpness, self.heads.offsets = map(self._tensor, found[:2])
+        return found.loss
 
     def _logits(self, patches: np.ndarray) -> torch.Tensor:
         with plain_float32():

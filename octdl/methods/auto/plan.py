@@ -1,6 +1,6 @@
 """The settings of `auto`, and the rules that fill in those left open."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import sqrt
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from octdl.data.bands import Band, lots
+from octdl.data.bands import VIEWS, Band, OpenBand, lots
 from octdl.data.dealing import deal
 from octdl.data.layouts import Side
 from octdl.data.scans import Bscan, LabelledScans
@@ -20,11 +20,10 @@ NO_HEAD = -1
 _MOST_ZOOM = 2
 _MOST_TILES_ON_CPU, _MOST_TILES_ON_GPU = 2048, 4096
 _USUAL_STRIDE_PX = 16
+_SQUEEZE = 2  # columns are averaged this much more than rows, since layers lie along them
+_VIEWS_OF_MANY = 2
 
-
-class OpenBand(Settings):
-    depth_px: Side | None
-    width_px: Side | None
+ViewCount = Annotated[int, Field(ge=1, le=len(VIEWS))]
 
 
 class AutoSettings(Settings):
@@ -36,7 +35,7 @@ class AutoSettings(Settings):
     most_patches: Annotated[int, Field(ge=1, le=8192)]
     input_size: tuple[Side, Side] | None
     most_tiles: PositiveInt | None
-    flip: bool
+    views: ViewCount | None
     heads: Annotated[int, Field(ge=2, le=50)]
     detectors: Annotated[int, Field(ge=1, le=1024)]
     pooling: Literal["max", "mean"]
@@ -53,14 +52,12 @@ class Plan(Settings):
     roi: Band
     input_size: tuple[Side, Side]
     most_tiles: PositiveInt
+    views: ViewCount
 
     def __str__(self) -> str:
-        return (
-            f"method.layer={self.layer} method.roi.depth_px={self.roi.depth_px} "
-            f"method.roi.width_px={self.roi.width_px} "
-            f"method.input_size=[{self.input_size[0]},{self.input_size[1]}] "
-            f"method.most_tiles={self.most_tiles}"
-        )
+        values = self.model_dump(mode="json")
+        values |= {f"roi.{key}": value for key, value in values.pop("roi").items()}
+        return " ".join(f"method.{key}={value}".replace(" ", "") for key, value in values.items())
 
 
 def middle_layer(strides_px: Sequence[int]) -> int:
@@ -70,19 +67,22 @@ def middle_layer(strides_px: Sequence[int]) -> int:
     return int(nearest[(len(nearest) - 1) // 2])
 
 
-def make_plan(
+def candidate_plans(
     settings: AutoSettings, scans: Sequence[Bscan], *, layer: int, stride_px: int, on_gpu: bool
-) -> Plan:
-    band = Band.planned(scans, settings.roi.depth_px, settings.roi.width_px)
-    sides = band.depth_px, band.width_px
-    zoom = min(stride_px * sqrt(settings.most_patches / np.prod(sides)), _MOST_ZOOM)
-    rows, columns = (max(round(side * zoom / stride_px), 1) * stride_px for side in sides)
-    return Plan(
-        layer=layer,
-        roi=band,
-        input_size=settings.input_size or (rows, columns),
-        most_tiles=settings.most_tiles or (_MOST_TILES_ON_GPU if on_gpu else _MOST_TILES_ON_CPU),
-    )
+) -> Iterator[Plan]:
+    most_tiles = settings.most_tiles or (_MOST_TILES_ON_GPU if on_gpu else _MOST_TILES_ON_CPU)
+    for band in settings.roi.candidates(scans):
+        sides = band.depth_px, band.width_px / _SQUEEZE
+        zoom = min(stride_px * sqrt(settings.most_patches / np.prod(sides)), _MOST_ZOOM)
+        rows, columns = (max(round(side * zoom / stride_px), 1) * stride_px for side in sides)
+        many = sum(map(band.tile_count, scans)) > most_tiles
+        yield Plan(
+            layer=layer,
+            roi=band,
+            input_size=settings.input_size or (rows, columns),
+            most_tiles=most_tiles,
+            views=settings.views or (_VIEWS_OF_MANY if many else len(VIEWS)),
+        )
 
 
 def rows_to_learn_from(data: LabelledScans, plan: Plan) -> np.ndarray:

@@ -26,7 +26,8 @@ class Fitted(Settings):
 
     plan: Plan
     intensity: dict[str, tuple[float, float]]
-    flip: bool
+    learnt_from_all: bool
+    """Only then are scored patches worth caching, for the other folds."""
     encoder: Annotated[str, Field(pattern=r"^encoder-[0-9a-f]+$")]
     """The name of its files, which lie beside the folds' folders because they share them."""
 
@@ -38,7 +39,6 @@ class Fitted(Settings):
 class PatchScorer(Scorer):
     fitted: Fitted
     class_count: int
-    keeps_scored_patches = True
 
     @abstractmethod
     def encode(self, tiles: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
@@ -52,16 +52,14 @@ class PatchScorer(Scorer):
         self.fitted, self.intensity = fitted, IntensityMap.from_json(fitted.intensity)
 
     def patches(self, scan: Bscan, *, keep: bool = True) -> np.ndarray:
-        """`[view, tile, row, column, channel]` in float16. A second view is the mirror image."""
-        fitted, limits = self.fitted, self.intensity.range_of(scan.scale)
-        band, views = fitted.plan.roi, (1, -1) if fitted.flip else (1,)
+        """`[view, tile, row, column, channel]`, in float16 to halve the cache."""
+        plan, limits = self.fitted.plan, self.intensity.range_of(scan.scale)
 
         def compute() -> np.ndarray:
-            tiles = np.stack([band.cut(scan, x, limits[0]) for x in band.fixed(scan, limits[0])])
-            images = (np.ascontiguousarray(tiles[:, None, :, ::step]) for step in views)
-            return np.stack([self.encode(x, limits) for x in images], dtype=np.float16)
+            views = plan.roi.views(scan, limits, plan.views)
+            return np.stack([self.encode(x[:, None], limits) for x in views], dtype=np.float16)
 
-        recipe = [fitted.encoder, band.model_dump(), limits, fitted.flip]
+        recipe = [self.fitted.encoder, plan.roi.model_dump(), plan.views, limits]
         return cached_array(scan, recipe, compute, keep=keep)
 
     def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
@@ -71,11 +69,11 @@ class PatchScorer(Scorer):
         self, rule: Callable[[int, np.ndarray], np.ndarray], scans: Sequence[Bscan], report: Report
     ) -> Scores:
         """`rule` takes a scan's row and one view of its patches."""
-        scores = np.full((len(scans), 1 + self.fitted.flip, self.class_count), np.nan)
+        scores = np.full((len(scans), self.fitted.plan.views, self.class_count), np.nan)
         for row, scan in enumerate(scans):
             report(row / len(scans), "scoring")
             if not scan.is_blank:
-                views = self.patches(scan, keep=self.keeps_scored_patches)
+                views = self.patches(scan, keep=self.fitted.learnt_from_all)
                 scores[row] = [rule(row, view.astype(np.float32)) for view in views]
         return Scores.of(scores.mean(axis=1), scores[:, 0])
 
@@ -88,9 +86,9 @@ class PatchScorer(Scorer):
         spans, scores = [], []
         tiles = self.patches(scan)[0].astype(np.float32)
         for roi, tile in zip(self.fitted.plan.roi.fixed(scan, 0), tiles, strict=True):
-            columns = tile.shape[1]
+            columns, left = tile.shape[1], roi.left - max(roi.width - scan.width, 0) // 2
             for own in np.array_split(np.arange(columns), min(_WINDOWS_PER_TILE, columns)):
-                start, stop = (roi.left + x * roi.width // columns for x in (own[0], own[-1] + 1))
-                spans.append((start, stop - start))
+                start, stop = (left + x * roi.width // columns for x in (own[0], own[-1] + 1))
+                spans.append((max(start, 0), max(stop - max(start, 0), 0)))
                 scores.append(self.probabilities(tile[None, :, own]))
         return by_column(scan.width, spans, np.array(scores))

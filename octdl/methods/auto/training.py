@@ -96,5 +96,9 @@ class HeadTraining(LightningModule):
         done = self.global_step / max(self.trainer.estimated_stepping_batches, 1)
         self._monitor.report(done, f"epoch {self.current_epoch + 1}")
 
+    def release(self) -> None:
+        """Free the patches now. Lightning's cycles of references would keep them for a while."""
+        del self._examples
+
     def _on_device(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).to(self.device, non_blocking=self.device.type == "cuda")
