@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -98,6 +98,12 @@ def safe_name(name: str, *, keep_end: bool = False) -> str:
     plain = re.sub(r"[^a-z0-9]+", "_", name.lower())
     plain = (plain[-40:] if keep_end else plain[:40]).strip("_")
     return f"{plain}-{digest_of_value(name)[:6]}"
+
+
+def marks_of(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
+    """What changes whenever one of the files does, found without reading them."""
+    stats = ((file.name, file.stat()) for file in files)
+    return [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats]
 
 
 def digest_of_file(path: Path) -> str:

@@ -1,14 +1,15 @@
 """Messages and progress, on standard error."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from functools import cache
 from typing import TypeVar
 
+from joblib import Parallel, cpu_count, delayed, parallel_config
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -19,7 +20,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _LOG_INTERVAL_S = 20
-_MOST_THREADS = 16  # each may hold a whole volume
+_MOST_WORKERS = 16  # each may hold a whole volume
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -73,19 +74,40 @@ def within(report: Report, start: float, stop: float) -> Report:
 
 
 def in_parallel(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], doing: str = ""
+    work: Callable[[_Item], _Result],
+    items: Sequence[_Item],
+    doing: str = "",
+    *,
+    processes: bool = False,
 ) -> list[_Result]:
     """Map `work` over `items` on all cores, showing progress if `doing` names the work.
 
-    Threads suffice: decoders, hashing and SciPy's filters release the interpreter lock.
+    Threads suit decoders, hashing and SciPy's filters, which release the interpreter lock.
     """
     results = []
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    with progress() if doing else nullcontext(lambda *_: None) as report:
+        for result in (_by_processes if processes else _by_threads)(work, items):
+            results.append(result)
+            report(len(results) / len(items), doing)
+    return results
+
+
+@cache
+def core_count() -> int:
+    """Those that this process may use, which in a container or a Slurm job is not all."""
+    return cpu_count()
+
+
+def _by_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+    pool = ThreadPoolExecutor(min(core_count(), _MOST_WORKERS))
     try:
-        with progress() if doing else nullcontext(lambda *_: None) as report:
-            for result in pool.map(work, items):
-                results.append(result)
-                report(len(results) / len(items), doing)
+        yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
-    return results
+
+
+def _by_processes(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+    """Unlike multiprocessing's, joblib's processes do not run the user's script again."""
+    with parallel_config("loky", idle_worker_timeout=1):
+        parallel = Parallel(min(core_count(), _MOST_WORKERS), return_as="generator")
+        yield from parallel(map(delayed(work), items))

@@ -1,30 +1,41 @@
-"""Time one fold of octdl against the obvious code, on the same network, split and epochs.
+"""Time whole commands against their baselines, and print the table of docs/performance.md.
 
-Each side runs in a fresh process, and is timed from the scan files to the test scores. octdl's
-time includes building its store, and writing its logs, model and tables. Imports are not timed,
-and neither side uses pretrained weights or test-time augmentation.
+Every side is a fresh process, timed from its start to its end. A study has five folds, and all
+sides have the same network, folds, batch size and epochs, with no pretrained weights and no
+test-time augmentation. With --accelerator cuda it is sized to take under ten minutes.
 """
 
 import argparse
-import multiprocessing
+import os
 import platform
-import tempfile
+import subprocess
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import obvious
+import imagecodecs
 import pandas as pd
-import torch
 from PIL import Image
 
 import octdl
 from octdl.data.simulate import simulate
-from octdl.study.driver import train
+from octdl.data.store import Store, SurfaceSettings
+from octdl.io.settings import ReaderSettings
+from octdl.study.overrides import composed
 
-# Frames per phantom volume and epochs: the obvious code then takes a few minutes on two cores.
-WORK = {"resnet": (8, 5), "xception": (4, 4)}
-SETTINGS = {"resnet": [], "xception": ["method.pretrained=false", "method.tta_draws=0"]}
+# Frames per phantom volume, of which there are 20, and epochs.
+WORK = {
+    "cpu": {"resnet": (4, 6), "xception": (4, 4)},
+    "cuda": {"resnet": (8, 4), "xception": (8, 4)},
+}
+SETTINGS = {
+    "resnet": ["method.learning_rate=1e-3"],
+    "xception": ["method.pretrained=false", "method.tta_draws=0"],
+}
+BASELINES = Path(__file__).with_name("baselines.py")
+OCTDL = "-m", "octdl"
 
 
 def phantom_as_png(folder: Path, frames: int) -> Path:
@@ -40,53 +51,95 @@ def phantom_as_png(folder: Path, frames: int) -> Path:
     return folder / "frames.csv"
 
 
-def timed(work, *arguments) -> float:
+def run(*arguments) -> tuple[float, str]:
+    """The seconds that Python takes, and the last word that it prints."""
     started = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - started
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - started, ["", *done.stdout.split()][-1]
 
 
-def seconds_in_fresh_process(work, *arguments) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(timed, work, *arguments).result()
+def quickest(*arguments) -> float:
+    return min(run(*arguments)[0] for _ in range(3))
 
 
-def compare(method: str, table: Path | None, epochs: int, accelerator: str, folder: Path) -> str:
-    table = table or phantom_as_png(folder / "phantom", WORK[method][0])
-    overrides = [
-        f"method={method}",
-        "fold=0",
-        f"trainer.max_epochs={epochs}",
-        f"trainer.accelerator={accelerator}",
-        f"method.patience={epochs}",
-        *SETTINGS[method],
-    ]
-    ours = seconds_in_fresh_process(train, table, folder / "study", overrides)
-    splits = octdl.Study(folder / "study").splits.query("fold == 0")
-    scans = pd.read_csv(table, dtype=str).merge(splits[["patient", "role"]])
-    scans["path"] = [table.parent / path for path in scans["path"]]
-    theirs = seconds_in_fresh_process(obvious.run, method, scans, epochs, accelerator, folder)
-    return (
-        f"| {method} | {len(scans)} | {epochs} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.2f}x |"
+def row(work: str, baseline: str, theirs_s: float, ours_s: float, note: str = "") -> None:
+    figures = f"{theirs_s:.2f} | {ours_s:.2f} | {theirs_s / ours_s:.2f}x"
+    print(f"| {work} | {baseline} | {figures} | {note} |", flush=True)
+
+
+def study(method: str, arguments: argparse.Namespace, folder: Path) -> None:
+    frames, epochs = WORK[arguments.accelerator][method]
+    table, out = arguments.data or phantom_as_png(folder / "data", frames), folder / "study"
+    epochs = arguments.epochs or epochs
+    settings = [f"trainer.max_epochs={epochs}", f"trainer.accelerator={arguments.accelerator}"]
+    settings += [f"method={method}", f"method.patience={epochs}", *SETTINGS[method]]
+    ours_s, _ = run(*OCTDL, "train", table, "--out", out, *settings)
+    results = octdl.Study(out)
+    auc = results.table("folds").query("level == 'bscan' and metric == 'auc'")["value"].mean()
+    work = f"`{method}`, {len(results.predictions)} B-scans, {epochs} epochs"
+    for side in arguments.sides:
+        theirs_s, theirs = run(BASELINES, side, method, table, out, epochs, arguments.accelerator)
+        row(work, side, theirs_s, ours_s, f"AUC {float(theirs):.2f} and {auc:.2f}")
+
+
+def store(arguments: argparse.Namespace, folder: Path) -> None:
+    table = phantom_as_png(folder / "data", frames=25)
+    files = [table.parent / path for path in pd.read_csv(table)["path"]]
+    marks = [time.perf_counter()]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda file: imagecodecs.png_decode(file.read_bytes()).shape, files))
+    marks.append(time.perf_counter())
+    own = Store(folder / "cache", SurfaceSettings(**composed([])["data"]["surface"]))
+    scans = [(str(file), ReaderSettings()) for file in files]
+    volumes = own.decoded(dict(zip(own.digests(scans), scans, strict=True))).values()
+    marks.append(time.perf_counter())
+    own.measured([(volume, volume.shape[1:]) for volume in volumes])
+    decoding, storing, measuring = pd.Series([*marks, time.perf_counter()]).diff()[1:]
+    row(f"Storing {len(files)} PNGs", "decoding alone", decoding, storing)
+    row(
+        "The same with surfaces and the audit's measures",
+        "decoding alone",
+        decoding,
+        storing + measuring,
     )
 
 
+def start(arguments: argparse.Namespace, folder: Path) -> None:
+    table = simulate(folder / "data", patients=30, frames=6, depth_px=256, width_px=512, seed=0)
+    command = *OCTDL, "train", table, "--out", folder / "study", "method=resnet"
+    command += "trainer.max_epochs=1", "method.input_size=[32,16]"
+    run(*command)
+    lightning_s, torch_s = (quickest("-c", f"import {x}") for x in ("pytorch_lightning", "torch"))
+    row("A repeated `train`", "importing Lightning", lightning_s, quickest(*command))
+    row("`octdl --help`", "importing torch", torch_s, quickest(*OCTDL, "--help"))
+
+
 def main() -> None:
+    parts = ["resnet", "xception", "store", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a table of 8-bit images; default: the phantom")
-    parser.add_argument("--method", choices=WORK, help="default: both")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument(
+        "--sides",
+        nargs="+",
+        choices=["obvious", "expert", "compiled"],
+        default=["obvious", "expert"],
+        help="compiled is expert with torch.compile",
+    )
+    parser.add_argument("--data", type=Path, help="a table of 8-bit images in two classes")
     parser.add_argument("--epochs", type=int)
-    parser.add_argument("--accelerator", default="cpu")
+    parser.add_argument("--accelerator", choices=WORK, default="cpu")
     arguments = parser.parse_args()
 
-    rows = []
-    for method in [arguments.method] if arguments.method else WORK:
-        epochs = arguments.epochs or WORK[method][1]
-        with tempfile.TemporaryDirectory() as name:
-            rows.append(compare(method, arguments.data, epochs, arguments.accelerator, Path(name)))
-    print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    print("| Method | B-scans | Epochs | Obvious, s | octdl, s | Ratio |")
-    print("|---|---|---|---|---|---|", *rows, sep="\n")
+    print(f"{platform.machine()}, {os.cpu_count()} cores, {arguments.accelerator}\n")
+    print("| Work | Baseline | Baseline, s | octdl, s | Ratio | |\n|---|---|---|---|---|---|")
+    for part in arguments.parts:
+        with TemporaryDirectory() as name:
+            if part in SETTINGS:
+                study(part, arguments, Path(name))
+            else:
+                {"store": store, "start": start}[part](arguments, Path(name))
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def write_data(folder, images, labels):
 
 @cache
 def settings_of(*overrides):
-    return JobSettings(**{k: v for k, v in composed(overrides).items() if "method" not in k})
+    return JobSettings.of(composed(overrides))
 
 
 def loaded(table_file, cache, *overrides):

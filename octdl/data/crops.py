@@ -40,6 +40,11 @@ def network_input(
     return interpolate(pixels, size, mode="bilinear", antialias=True).sub_(low).div_(high - low)
 
 
+def flipped(images: "torch.Tensor", flip: "torch.Tensor") -> "torch.Tensor":
+    """Mirror those images whose `flip` is true."""
+    return images.flip(-1).where(flip[:, None, None, None], images)
+
+
 def in_batches(rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
     return [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
 
@@ -69,7 +74,7 @@ class Crops(NamedTuple):
             for stack, (low, high) in zip(stacks, self.ranges, strict=True)
         ]
         images = resized[0] if len(resized) == 1 else torch.cat(resized)[order]
-        return torch.where(flip[:, None, None, None], images.flip(-1), images)
+        return flipped(images, flip)
 
 
 class CropDataset:

@@ -1,17 +1,40 @@
 """The training and validation sides of one fold. Test scans never enter it."""
 
 from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from octdl.data.crops import SCAN, CropDataset, Crops, Preprocessing, in_batches
+from octdl.data.crops import FLIP, SCAN, CropDataset, Crops, Preprocessing, flipped, in_batches
 from octdl.data.samplers import TrainingSampler
 from octdl.data.scans import LabelledScans
 from octdl.errors import InputError
 from octdl.imaging.intensity import IntensityMap
+
+_MOST_RESIDENT_BYTES = 2 << 30
+
+
+class _Rows(NamedTuple):
+    """A batch of images that are on the device already."""
+
+    rows: np.ndarray
+    flip: np.ndarray
+    scan: np.ndarray
+
+
+class _RowFinder:
+    """Stands in for a `CropDataset` whose boxes are all resident."""
+
+    def __init__(self, boxes: np.ndarray) -> None:
+        self._row_of = {tuple(box): row for row, box in enumerate(boxes[:, :FLIP].tolist())}
+
+    def __getitem__(self, boxes: np.ndarray) -> _Rows:
+        rows = [self._row_of[tuple(box)] for box in boxes[:, :FLIP].tolist()]
+        return _Rows(np.array(rows), boxes[:, FLIP].astype(bool), boxes[:, SCAN].copy())
 
 
 class FoldDataModule(LightningDataModule):
@@ -19,6 +42,7 @@ class FoldDataModule(LightningDataModule):
 
     A method that works on whole B-scans reads `train`, `val` and `intensity`. A network first
     calls `serve_crops`; its batches are then images `[box, 1, rows, columns]` and class numbers.
+    ROIs that never move are resized once and stay on the device, if they are few enough.
     """
 
     def __init__(
@@ -74,6 +98,14 @@ class FoldDataModule(LightningDataModule):
             flip=flip,
             seed=self.seed,
         )
+        self._flip, self._resident = flip, None
+        shape = len(self._crops.boxes), 1, *input_size
+        if not (
+            preprocessing.layout.moves or self._workers or 4 * prod(shape) > _MOST_RESIDENT_BYTES
+        ):
+            self._resident = torch.empty(shape)
+            for rows in in_batches(np.arange(shape[0]), batch_size):
+                self._resident[rows] = self._crops[self._crops.boxes[rows]].images(input_size)
 
     def train_dataloader(self) -> DataLoader[Crops]:
         return self._loader(self.sampler)
@@ -83,18 +115,24 @@ class FoldDataModule(LightningDataModule):
 
     def plain_training_images(self) -> Iterable[torch.Tensor]:
         """Every training ROI once, without augmentation."""
-        for boxes in in_batches(self._train_boxes, self._batch_size):
-            yield self._crops[boxes].images(self._input_size)
+        if self._resident is not None:
+            return self._resident[: len(self._train_boxes)].split(self._batch_size)
+        batches = in_batches(self._train_boxes, self._batch_size)
+        return (self._crops[boxes].images(self._input_size) for boxes in batches)
 
     def on_after_batch_transfer(
-        self, batch: Crops, dataloader_idx: int
+        self, batch: Any, dataloader_idx: int
     ) -> tuple[torch.Tensor, torch.Tensor]:
         self._labels = self._labels.to(batch.scan.device)
-        return batch.images(self._input_size), self._labels[batch.scan]
+        if self._resident is None:
+            return batch.images(self._input_size), self._labels[batch.scan]
+        self._resident = self._resident.to(batch.scan.device)
+        images = self._resident.index_select(0, batch.rows)
+        return flipped(images, batch.flip) if self._flip else images, self._labels[batch.scan]
 
     def _loader(self, batches: Iterable[np.ndarray]) -> DataLoader[Crops]:
         return DataLoader(
-            self._crops,  # type: ignore[arg-type]
+            self._crops if self._resident is None else _RowFinder(self._crops.boxes),  # type: ignore[arg-type]
             batch_size=None,
             sampler=batches,
             num_workers=self._workers,

@@ -14,7 +14,6 @@ from octdl.data.scans import Bscan
 from octdl.data.settings import DataSettings
 from octdl.data.store import Store, StoredVolume
 from octdl.errors import InputError, listing
-from octdl.progress import in_parallel
 
 SCAN_COLUMNS = (
     *("path", "frame", "position", "first_column"),
@@ -97,7 +96,7 @@ class Intake:
         ]
         distinct = list(dict.fromkeys(wanted))
         try:
-            found = in_parallel(lambda x: self._store.measured(*x), distinct, "Finding surfaces")
+            found = self._store.measured(distinct)
         except ValueError as error:
             raise InputError(f"A scan is too large once resampled: {error}.") from error
         if not all(volume.has_ascans for volume in found):  # features must be the same for all

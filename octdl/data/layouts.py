@@ -1,7 +1,7 @@
 """Where on a B-scan a network looks: a window under the surface, or vertical strips."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -17,6 +17,9 @@ Side = Annotated[int, Field(gt=0, le=8192)]
 
 
 class Layout(Settings):
+    moves: ClassVar[bool] = True
+    """Whether `moved` may return anything but the ROI that it is given."""
+
     def fixed(self, scan: Bscan, black: float) -> list[Roi]:
         """The scan's ROIs without augmentation."""
         raise NotImplementedError
@@ -79,6 +82,7 @@ class Window(Layout):
 class Strips(Layout):
     """Equal vertical strips, less the dim ones."""
 
+    moves = False
     count: PositiveInt
     depth_px: Side
     top_row: NonNegativeInt | None

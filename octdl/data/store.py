@@ -7,6 +7,7 @@ or setting leaves every other entry valid.
 import mmap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Literal
@@ -18,6 +19,7 @@ from octdl.errors import InputError
 from octdl.files import (
     digest_of_file,
     digest_of_value,
+    marks_of,
     read_json,
     remove_drafts,
     write_array,
@@ -35,6 +37,7 @@ from octdl.io.volume import check_size
 from octdl.progress import in_parallel
 from octdl.settings import Settings
 
+_FRAMES_FOR_PROCESSES = 2000
 _VERSION = 2  # of what a measurements file holds, and how it is worked out
 
 
@@ -105,9 +108,7 @@ class Store:
         def digest(scan: tuple[str, ReaderSettings]) -> str:
             try:
                 files = files_of(Path(scan[0]))
-                stats = [(file.name, file.stat()) for file in files]
-                marks = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats]
-                if (stamp := digest_of_value([scan[0], marks])) not in self._index:
+                if (stamp := digest_of_value([scan[0], marks_of(files)])) not in self._index:
                     self._index[stamp] = digest_of_value([digest_of_file(file) for file in files])
             except (InputError, OSError):  # reading will fail too, and say why
                 return digest_of_value(scan[0])
@@ -136,18 +137,18 @@ class Store:
         write_json(self._index_file, self._index)
         return dict(zip(scans, entries, strict=True))
 
-    def measured(self, volume: StoredVolume, shape: tuple[int, ...]) -> StoredVolume:
-        """The entry with frames of `shape`, resampled if need be, and with their measurements."""
-        if shape != volume.shape[1:]:
-            check_size((volume.shape[0], *shape), np.dtype(volume.dtype).itemsize)
-            source, digest = volume, digest_of_value([volume.digest, shape])
-            volume = replace(volume, digest=digest, shape=(volume.shape[0], *shape))
-            for kind, frames in (("ascans", source.ascans()), ("pixels", source.pixels())):
-                if frames is not None and not volume.file(kind).exists():
-                    write_array(volume.file(kind), np.ascontiguousarray(resampled(frames, shape)))
-        if not (file := volume.file(self._surfaces.name)).exists():
-            write_array(file, self._measure(volume.pixels()))
-        return volume
+    def measured(
+        self, wanted: Sequence[tuple[StoredVolume, tuple[int, ...]]]
+    ) -> list[StoredVolume]:
+        """Each entry with frames of that shape, resampled if need be, and with its measurements."""
+        volumes = [_reshaped(source, shape) for source, shape in wanted]
+        pairs = zip(wanted, volumes, strict=True)
+        missing = [(x, own) for (x, _), own in pairs if not own.file(self._surfaces.name).exists()]
+        # Much of this work holds the interpreter lock, so processes soon repay their start.
+        processes = sum(own.shape[0] for _, own in missing) >= _FRAMES_FOR_PROCESSES
+        work = partial(_measure_entry, self._surface)
+        in_parallel(work, missing, "Finding surfaces", processes=processes)
+        return volumes
 
     def _decoded(self, digest: str, scan: str, settings: ReaderSettings) -> StoredVolume:
         about_file = self._folder / "about" / f"{digest}.json"
@@ -170,17 +171,37 @@ class Store:
         about["shape"] = tuple(about["shape"])
         return StoredVolume(surfaces=self._surfaces, digest=digest, **about)
 
-    def _measure(self, pixels: np.ndarray) -> np.ndarray:
-        measurements = np.zeros(len(pixels), _measurements_dtype(pixels.shape[2]))
-        for frame, bscan in enumerate(pixels):
-            traced, record = trace_surface(bscan), measurements[frame]
-            record["surface"], record["has_tissue"] = self._surface.found(bscan, traced)
-            record["low"], record["high"] = bscan.min(), bscan.max()
-            record["quality"] = quality(bscan, record["surface"], traced)
-            if frame == len(pixels) // 2:  # one frame speaks for the file
-                measurements["circular"] = looks_circular(bscan)
-                measurements["upside_down"] = looks_upside_down(bscan, traced)
-        return measurements
+
+def _reshaped(volume: StoredVolume, shape: tuple[int, ...]) -> StoredVolume:
+    if shape == volume.shape[1:]:
+        return volume
+    check_size((volume.shape[0], *shape), np.dtype(volume.dtype).itemsize)
+    digest = digest_of_value([volume.digest, shape])
+    return replace(volume, digest=digest, shape=(volume.shape[0], *shape))
+
+
+def _measure_entry(surface: SurfaceSettings, pair: tuple[StoredVolume, StoredVolume]) -> None:
+    """The second entry, which is resampled from the first unless it exists."""
+    source, volume = pair
+    for kind, frames in (("ascans", source.ascans()), ("pixels", source.pixels())):
+        if frames is not None and not volume.file(kind).exists():
+            write_array(
+                volume.file(kind), np.ascontiguousarray(resampled(frames, volume.shape[1:]))
+            )
+    write_array(volume.file(volume.surfaces.name), _measure(surface, volume.pixels()))
+
+
+def _measure(surface: SurfaceSettings, pixels: np.ndarray) -> np.ndarray:
+    measurements = np.zeros(len(pixels), _measurements_dtype(pixels.shape[2]))
+    for frame, bscan in enumerate(pixels):
+        traced, record = trace_surface(bscan), measurements[frame]
+        record["surface"], record["has_tissue"] = surface.found(bscan, traced)
+        record["low"], record["high"] = bscan.min(), bscan.max()
+        record["quality"] = quality(bscan, record["surface"], traced)
+        if frame == len(pixels) // 2:  # one frame speaks for the file
+            measurements["circular"] = looks_circular(bscan)
+            measurements["upside_down"] = looks_upside_down(bscan, traced)
+    return measurements
 
 
 def _measurements_dtype(width: int) -> np.dtype:

@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 
 # Parameters of glibc's mallopt, from malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
@@ -35,21 +35,19 @@ def plain_float32() -> Iterator[None]:
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Have glibc keep freed memory until the block ends.
+    """Have glibc keep freed memory until the block ends, up to its largest size for that.
 
-    It otherwise hands each large tensor back to the system, and faulting those pages in again
-    takes a third of a training step on the CPU.
+    It otherwise hands tensors back to the system, and faulting those pages in again takes a third
+    of a training step on the CPU. Larger tensors get huge pages, which are few enough to fault.
     """
     if platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
     try:
         yield
-    finally:  # to where glibc's own tuning settles
-        libc.mallopt(_M_MMAP_MAX, 65536)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+    finally:
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)  # where glibc's own tuning settles
         libc.malloc_trim(0)

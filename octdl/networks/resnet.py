@@ -55,7 +55,9 @@ class _Block(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # Slicing equals a stride of 2, whose channels-last backward pass crashes torch 2.14 on CPU.
-        return F.relu(self.body(x) + self.shortcut(x[:, :, ::2, ::2]), inplace=True)
+        # Done with the channels last, it gives a gradient in that layout too.
+        skipped = x.permute(0, 2, 3, 1)[:, ::2, ::2].permute(0, 3, 1, 2)
+        return F.relu(self.body(x) + self.shortcut(skipped), inplace=True)
 
 
 def _conv3(inputs: int, outputs: int, separable: bool) -> nn.Module:

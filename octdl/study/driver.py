@@ -13,6 +13,7 @@ from octdl.study.folder import Fit, StudyFolder
 from octdl.study.job import Job, job_from
 from octdl.study.overrides import Running, running_of
 from octdl.study.planning import Plan, plan
+from octdl.study.receipts import Receipt
 from octdl.study.results import Study
 from octdl.study.sweep import make_jobs
 from octdl.study.worker import Failure, Worker, failure_of
@@ -42,17 +43,22 @@ def train(
     """
     study, before = StudyFolder(Path(out)), StudyFolder(Path(earlier)) if earlier else None
     running, overrides = running_of(overrides)
+    source = Source.of(data, pattern, labels)
+    receipt = Receipt(study, source, overrides, [multirun, leak_check, str(earlier)])
+    if not repeat and receipt.holds():
+        say("0 fits to run: they are finished, and the report is current.")
+        return Study(out)
     jobs = _recorded_jobs(before, overrides) if repeat else make_jobs(overrides, multirun=multirun)
     if leak_check:
         jobs += [job.split_by_bscan() for job in jobs]
 
-    planned = plan(
-        jobs, Source.of(data, pattern, labels), study, before, elsewhere=bool(running.launcher)
-    )
+    planned = plan(jobs, source, study, before, elsewhere=bool(running.launcher))
     failures = _run_missing(planned, study, running)
     if not failures or any(study.is_finished(fit) for fit, _ in planned.fits):
         Study(out).report()
     _raise(failures, len(planned.fits))
+    if not repeat:
+        receipt.write(fit for fit, _ in planned.fits)
     return Study(out)
 
 

@@ -41,8 +41,7 @@ def inspect(
 ) -> Inspection:
     """Write `inspect.html`, `scans.csv` and `findings.csv` to `out`. See `train`."""
     config, folder = composed(overrides), Path(out)
-    roi, _ = config.pop("method").get("roi"), config.pop("method_name")
-    settings = checked(JobSettings, config, "")
+    roi, settings = config["method"].get("roi"), JobSettings.of(config)
     band = (
         checked(OpenBand, roi, "method.roi.")
         if roi and roi.keys() == OpenBand.model_fields.keys()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from octdl.methods.base import Method
 from octdl.methods.bundle import read_manifest
 from octdl.settings import as_list, checked
 from octdl.study.folder import Fit
-from octdl.study.overrides import choices_of, composed, flattened
+from octdl.study.overrides import choices_of, composed, flattened, method_class
 from octdl.study.settings import JobSettings
 
 _MOST_NAME_CHARACTERS = 64
@@ -122,19 +121,18 @@ def make_job(overrides: Sequence[str]) -> Job:
 
 
 def job_from(config: Mapping[str, Any]) -> Job:
-    values = dict(config)
-    method_name, section = values.pop("method_name"), dict(values.pop("method"))
-    section.pop("_target_", None)
-    settings = checked(JobSettings, values, "")
+    method_name, settings = config["method_name"], JobSettings.of(config)
+    section = {key: value for key, value in config["method"].items() if key != "_target_"}
     method = make_method(method_name, section, settings.trainer)
     identity = {"method": method_name} | _identity(settings, method)
     return Job({**config, "method": section}, settings, method, identity)
 
 
 def make_method(name: str, values: Mapping[str, Any], trainer: Mapping[str, Any]) -> Method[Any]:
-    """Only `conf/method` says which class a name stands for, never a study or a model."""
-    module, _, class_name = composed([f"method={name}"])["method"]["_target_"].rpartition(".")
-    method_type = getattr(import_module(module), class_name)
+    """Only YAML files on this machine say what a name stands for, never a study or a model."""
+    method_type = method_class(name)
+    if not (isinstance(method_type, type) and issubclass(method_type, Method)):
+        raise InputError(f"The _target_ of method={name} must be a subclass of {Method.__name__}.")
     return method_type(checked(method_type.settings_type, values, "method."), trainer)
 
 

@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from octdl.errors import InputError, first_line
 from octdl.files import read_json
-from octdl.progress import say
+from octdl.progress import core_count, say
 from octdl.study.folder import Fit, StudyFolder
 from octdl.study.job import Job
 from octdl.study.overrides import hydra_launcher
@@ -41,7 +41,7 @@ def visible_gpus(tasks: Tasks) -> list[str]:
 def run_side_by_side(study: StudyFolder, tasks: Tasks, processes: int, gpus: list[str]) -> None:
     folder = _new_launch(study, tasks)
     command = [sys.executable, "-m", "octdl.study.worker", study.path, folder / _TASKS]
-    shared = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) // processes, 1))} | dict(os.environ)
+    shared = {"OMP_NUM_THREADS": str(max(core_count() // processes, 1))} | dict(os.environ)
     shared["TTY_COMPATIBLE"] = "0"  # lines of progress, since bars would overwrite each other
     workers = []
     try:

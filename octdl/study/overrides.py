@@ -1,6 +1,9 @@
 """Composing `conf/` with the user's overrides. Only this module knows Hydra."""
 
+import os
+import pkgutil
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -16,6 +19,7 @@ from hydra import compose, initialize_config_module
 from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.plugins.launcher import Launcher
@@ -27,6 +31,8 @@ from octdl.errors import InputError, first_line, suggestion
 from octdl.settings import as_list
 
 _PACKAGE = "octdl.conf"
+_VARIABLE = "OCTDL_PATH"
+_OWN_OPTIONS = f" For one of your own, set {_VARIABLE} to its folder."
 _GROUPS = ("method", "experiment", "split", "trainer")
 # These hold users' own words, which Hydra's grammar would refuse or take for numbers.
 _TEXT_KEYS = (
@@ -163,8 +169,41 @@ def nested(pairs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def options(group: str) -> list[str]:
-    names = (file.name for file in (files(_PACKAGE) / group).iterdir())
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+    return sorted({file.stem for file in config_files() if file.parent.name == group})
+
+
+def config_files() -> list[Path]:
+    """octdl's own, and those of the user's folders."""
+    folders = Path(str(files(_PACKAGE))), *_users_folders()
+    own = [folders[0] / "config.yaml"]
+    return own + sorted(x for f in folders for group in _GROUPS for x in f.glob(f"{group}/*.yaml"))
+
+
+def named_files(overrides: Sequence[str]) -> list[Path]:
+    """The files that the overrides may name, with those of exported models."""
+    values = (x for x in overrides if "." in _key_and_value(x)[0])
+    texts = {_key_and_value(y)[1] for x in values for y in (x, *swept_values(x, 1000))}
+    paths = (Path(_unquoted(text)) for text in sorted(texts))
+    return [x for path in paths for x in (path, path / "model.json") if os.path.isfile(x)]  # noqa: PTH113
+
+
+def method_class(name: str) -> Any:
+    """What the method's `_target_` names. Its module may lie in one of the user's folders."""
+    target = composed([f"method={name}"])["method"].get("_target_", "")
+    sys.path += [x for x in map(str, _users_folders()) if x not in sys.path]
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"method={name} has _target_: {target}, which cannot be imported: {first_line(error)}."
+        ) from error
+
+
+def _users_folders() -> list[Path]:
+    folders = [Path(x).resolve() for x in os.environ.get(_VARIABLE, "").split(os.pathsep) if x]
+    if missing := [folder for folder in folders if not folder.is_dir()]:
+        raise InputError(f"{_VARIABLE} names {missing[0]}, which is no folder.")
+    return folders
 
 
 def _key_and_value(override: str) -> tuple[str, str]:
@@ -191,23 +230,26 @@ def _checked_choice(group: str, choice: str) -> str:
     if choice not in options(group):
         raise InputError(
             f"There is no {group}={choice}. Choose one of: {', '.join(options(group))}."
-            + " To sweep over several, add -m." * ("," in choice)
+            + (" To sweep over several, add -m." if "," in choice else _OWN_OPTIONS)
         )
     return f"{group}={choice}"
 
 
 def _compose(overrides: list[str]) -> dict[str, Any]:
-    return deepcopy(_composed_once(tuple(overrides)))
+    quoted = (QuotedString(f"file://{x}", Quote.single).with_quotes() for x in _users_folders())
+    return deepcopy(_composed_once(tuple(overrides), f"hydra.searchpath=[{','.join(quoted)}]"))
 
 
 @cache
-def _composed_once(overrides: tuple[str, ...]) -> dict[str, Any]:
+def _composed_once(overrides: tuple[str, ...], search_path: str) -> dict[str, Any]:
     with _own_hydra(overrides):
-        config = compose("config", list(overrides), return_hydra_config=True)
+        config = compose("config", [*overrides, search_path], return_hydra_config=True)
         method = config.hydra.runtime.choices.method
         own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
         plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-        return plain | {"method_name": method}
+    if not isinstance(plain.get("method"), dict) or "method" in plain["method"]:
+        raise InputError(f"{method}.yaml must start with the line '# @package _global_'.")
+    return plain | {"method_name": method}
 
 
 @contextmanager

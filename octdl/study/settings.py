@@ -1,6 +1,7 @@
 """The settings of a command, apart from its method's. They need no torch."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import NonNegativeInt
 
@@ -8,7 +9,7 @@ from octdl.data.cells import Source
 from octdl.data.settings import DataSettings
 from octdl.data.splits import SplitSettings
 from octdl.data.table import LabelTable, read_label_table
-from octdl.settings import Settings
+from octdl.settings import Settings, checked
 
 
 class JobSettings(Settings):
@@ -18,6 +19,12 @@ class JobSettings(Settings):
     data: DataSettings
     split: SplitSettings
     trainer: dict[str, Any]
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> Self:
+        """From a whole composed configuration."""
+        own = {key: value for key, value in config.items() if key not in ("method", "method_name")}
+        return checked(cls, own, "")
 
     def label_table(self, source: Source, *, needs_files: bool = True) -> LabelTable:
         return read_label_table(

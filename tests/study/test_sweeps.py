@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import octdl
 from octdl.cli import main
+from octdl.data import store
 from octdl.data.simulate import simulate
-from octdl.data.store import Store
 from octdl.methods.handcrafted.contours import Contours
 from octdl.methods.neural import NeuralMethod
 from octdl.methods.training import Training
@@ -207,8 +207,8 @@ def test_a_grown_study_keeps_folds_and_cache_and_lists_what_changed(
     table = pd.read_csv(grown).query("patient != 'P004'")
     table.loc[0, "label"] = "tumour"
     table.to_csv(grown, index=False)
-    measured, measure = [], Store._measure
-    monkeypatch.setattr(Store, "_measure", lambda *x: measured.append(1) or measure(*x))
+    measured, measure = [], store._measure
+    monkeypatch.setattr(store, "_measure", lambda *x: measured.append(1) or measure(*x))
     before = snapshot(old.path)
 
     octdl.train(grown, tmp_path / "new", settings, earlier=old.path)

@@ -38,7 +38,6 @@ from octdl.methods.trainer import build_trainer, device_of, run_trainer
 from octdl.networks.detectors import Encoder, Heads
 from octdl.progress import Report, say, within
 
-_ENCODING_SHARE = 0.5  # of a fit's progress
 _SCANS_FOR_MOMENTS = 64
 
 
@@ -168,11 +167,9 @@ class Auto(PatchScorer, Method[AutoSettings]):
     ) -> list[dict[str, float]]:
         """Make new heads and train them. Returns the learning curves."""
         trainer = build_trainer(self.trainer_arguments, logger=monitor.logger)
-        encoding = within(monitor.report, 0, _ENCODING_SHARE)
-        later = replace(monitor, report=within(monitor.report, _ENCODING_SHARE, 1))
         with reusing_memory():
-            examples = self._examples(data, left_out, seed, encoding)
-            training = HeadTraining(self.heads, examples, self.settings, later, seed)
+            examples = self._examples(data, left_out, seed, monitor.report)
+            training = HeadTraining(self.heads, examples, self.settings, monitor, seed)
             run_trainer(trainer, training, self.trainer_arguments)
         training.release()
         self.heads.to(self._device, torch.float32).eval()
@@ -219,7 +216,8 @@ class Auto(PatchScorer, Method[AutoSettings]):
         patches = torch.empty(shape, dtype=torch.bfloat16, device=self._device)
         parts = patches.split(counts.tolist(), dim=1)
         for done, (scan, part) in enumerate(zip(data.scans, parts, strict=True)):
-            report(done / len(parts), "describing patches")
+            # The first fold does this for all, so its pace says nothing about the time left.
+            report(0, f"encoding B-scan {done + 1:,} of {len(parts):,}")
             part.copy_(torch.from_numpy(self.patches(scan)).flatten(2, 3))
 
         torch.manual_seed(seed)

@@ -1,0 +1,76 @@
+"""Recognising a command that has nothing to do, without loading a method or opening a scan.
+
+A finished command leaves a receipt in the cache. It holds only while all that the command read and
+wrote is untouched. In any doubt, the command simply runs.
+"""
+
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from octdl.data.cells import Source
+from octdl.errors import InputError
+from octdl.files import digest_of_file, digest_of_value, marks_of, read_json, write_json
+from octdl.io.readers import files_of
+from octdl.study.folder import RESULT_FILES, Fit, StudyFolder
+from octdl.study.overrides import composed, config_files, named_files
+from octdl.study.settings import JobSettings
+
+_TABLE_KEYS = ("data.columns", "data.classes", "data.sheet")
+
+
+class Receipt:
+    def __init__(
+        self, study: StudyFolder, source: Source, overrides: Sequence[str], options: Any
+    ) -> None:
+        """Make it before the work starts, so that a change meanwhile counts as one."""
+        self._study, self._report_file = study, study.cache / "receipts" / "report.json"
+        command = digest_of_value([version("octdl"), str(study.path.resolve()), overrides, options])
+        self._file = self._report_file.with_name(f"{command}.json")
+        try:
+            self._inputs: str | None = _inputs(source, overrides)
+        except (InputError, OSError):  # the command will say what is wrong
+            self._inputs = None
+
+    def holds(self) -> bool:
+        try:
+            kept = read_json(self._file)
+            return kept == self._content(kept["fits"]) and (
+                read_json(self._report_file) == self._report_marks()
+            )
+        except OSError:
+            return False
+
+    def write(self, fits: Iterable[Fit]) -> None:
+        """Once the `fits` are finished and reported."""
+        if self._inputs:
+            study = self._study
+            folders = [study.folder_of(fit).relative_to(study.path).as_posix() for fit in fits]
+            write_json(self._file, self._content(folders))
+            write_json(self._report_file, self._report_marks())
+
+    def _content(self, fits: list[str]) -> dict[str, Any]:
+        root = self._study.path
+        data = [digest_of_file(root / x) for x in ("study.json", "columns.csv", "left_out.csv")]
+        records = marks_of(root / folder / "fit.json" for folder in fits)
+        return {"inputs": self._inputs, "fits": fits, "outputs": digest_of_value([data, records])}
+
+    def _report_marks(self) -> str:
+        """Of the tables and the page, and of what they are made from."""
+        root = self._study.path
+        results = (file for name in RESULT_FILES if (file := root / name).exists())
+        sources = (*root.glob("fits/*/*/*/*.json"), *root.glob("fits/*/*/*/*/fit.json"))
+        return digest_of_value(
+            marks_of([*results, *root.glob("report_figures/*"), *sorted(sources)])
+        )
+
+
+def _inputs(source: Source, overrides: Sequence[str]) -> str:
+    reading = [x for x in overrides if x.lstrip("+").startswith(_TABLE_KEYS)]
+    settings = JobSettings.of(composed([*reading, "split.by=volume"]))
+    table = settings.label_table(source)
+    cells = [x.to_csv() for x in (table.rows, table.other_columns, table.left_out)]
+    scans = (file for path in table.rows["file"].unique() for file in files_of(Path(path)))
+    marks = marks_of([*scans, *config_files(), *named_files(overrides)])
+    return digest_of_value([cells, table.unmatched, table.has_patients, marks])
