@@ -4,35 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from octdl.deploy.exporting import export
-    from octdl.deploy.model import Model, load_model
-    from octdl.deploy.predicting import predict
-    from octdl.errors import FitError, InputError
-    from octdl.imaging.fringes import Calibration, decibels, reconstruct
-    from octdl.imaging.surface import find_surface
-    from octdl.io.readers import read
-    from octdl.io.volume import Volume
-    from octdl.study.driver import train
-    from octdl.study.inspection import inspect
-    from octdl.study.results import Study
-
-__all__ = [
-    "Calibration",
-    "FitError",
-    "InputError",
-    "Model",
-    "Study",
-    "Volume",
-    "decibels",
-    "export",
-    "find_surface",
-    "inspect",
-    "load_model",
-    "predict",
-    "read",
-    "reconstruct",
-    "train",
-]
+    from octdl.deploy.exporting import export as export
+    from octdl.deploy.model import Model as Model
+    from octdl.deploy.model import load_model as load_model
+    from octdl.deploy.predicting import predict as predict
+    from octdl.errors import FitError as FitError
+    from octdl.errors import InputError as InputError
+    from octdl.imaging.fringes import Calibration as Calibration
+    from octdl.imaging.fringes import decibels as decibels
+    from octdl.imaging.fringes import reconstruct as reconstruct
+    from octdl.imaging.surface import find_surface as find_surface
+    from octdl.io.readers import read as read
+    from octdl.io.volume import Volume as Volume
+    from octdl.study.driver import train as train
+    from octdl.study.inspection import inspect as inspect
+    from octdl.study.results import Study as Study
 
 # Imported on first use, which keeps `import octdl` and `octdl --help` quick.
 _HOMES = {
@@ -52,6 +38,7 @@ _HOMES = {
     "reconstruct": "octdl.imaging.fringes",
     "train": "octdl.study.driver",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

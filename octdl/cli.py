@@ -4,16 +4,16 @@ import argparse
 import io
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from octdl.arguments import PHANTOM, make_parser
 from octdl.errors import FitError, InputError, listing
 
 if TYPE_CHECKING:
     from octdl.study.results import Study
 
-_PHANTOM = {"patients": 30, "frames": 6, "depth_px": 256, "width_px": 512, "seed": 0}
 # Smaller strips and a shorter, faster schedule than the paper's, to finish in two minutes.
 _DEMO_SETTINGS = (
     "name=resnet_demo",
@@ -22,64 +22,19 @@ _DEMO_SETTINGS = (
     "method.learning_rate=1e-3",
     "trainer.max_epochs=12",
 )
-_DATA_HELP = """\
-common settings:
-  data.columns.patient=TITLE         your title for one of the table's columns
-  data.classes.benign=[a,b]          merge labels into a class
-  data.reader.variable=NAME          the array in a MATLAB, HDF5 or .npz file
-  data.reader.axes=[depth,width,frame]   the order of its axes
-  data.reader.shape=[-1,512,1000] data.reader.dtype=uint16   of a headerless file
-  data.reader.circular=true          unwrap catheter frames
-  data.scanners.NAME.KEY=VALUE       a reader setting for one scanner
-  method=NAME                        whose ROIs to draw
-
-example:
-  octdl inspect scans --pattern '{patient}/{area}/*.oct' --labels histology.xlsx --out check
-"""
-_PREDICT_HELP = """\
-With labels, it also writes metrics and a report. Scans are read as the model's own were;
-data.reader.*, data.columns.* and data.classes.* work as for octdl inspect.
-
-example:
-  octdl predict checkpoints/resnet other_site/labels.csv --out validation --study study
-"""
-_SETTINGS_HELP = """\
-common settings:
-  method=NAME                    networks: resnet (default), xception
-                                 handcrafted: morphology, dft, csac, sgldm, dft_csac,
-                                 dft_sgldm, contours, scores
-  experiment=PAPER               its method and protocol: saratxaga2021, luo2022,
-                                 garcia_allende2011, luo2019, photiou2025
-  method.backbone=NAME           for xception: any timm model
-  method.weights=FILE            for xception: local weights instead of a download
-  trainer.max_epochs=N           trainer.* takes any argument of Lightning's Trainer
-  split.by=patient|area|volume|bscan
-  split.scheme=kfold|holdout|leave_one_out
-  split.folds=N  seed=N  fold=N  no fold means all folds
-  data.positive=CLASS            the disease class
-  split.test_scanner=NAME        train on all scanners and test on one
-  data.*                         as for octdl inspect
-  name=NAME                      the method's name in the study
-  processes=N                    fits side by side; default: one for each GPU
-  hydra/launcher=slurm           one Slurm job per fit; hydra.launcher.partition=NAME
-
-examples:
-  octdl train labels.csv --out study method=xception trainer.max_epochs=15
-  octdl train labels.csv --out study -m method=resnet,contours seed=0,1,2
-"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label need not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    parser = _parser()
+    parser = make_parser()
     # Settings may stand on either side of --out, where argparse leaves the later ones over.
     arguments, rest = parser.parse_known_args(argv)
     if rest and ("settings" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     arguments.settings = [*getattr(arguments, "settings", []), *rest]
     try:
-        return arguments.run(arguments) or 0
+        return _COMMANDS[arguments.command](arguments) or 0
     except (InputError, OSError) as error:
         print(f"octdl: {error}", file=sys.stderr)
         return 2
@@ -91,146 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="octdl", description="Train and evaluate tissue classifiers for OCT."
-    )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(
-            name,
-            help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog=epilog,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-        )
-
-    demo = command("demo", "simulate scans, train on them and report")
-    demo.add_argument(
-        "--out", type=Path, default="octdl-demo", metavar="STUDY", help="default: %(default)s"
-    )
-    demo.set_defaults(run=_demo)
-
-    simulate = command("simulate", "write colon-like phantom scans and their label table")
-    simulate.add_argument("folder", type=Path, metavar="DIR", help="gets scans/ and labels.csv")
-    for name, meaning in {
-        "patients": "a third have both classes",
-        "frames": "B-scans per volume",
-        "depth_px": "rows of 6 um",
-        "width_px": "columns of 5 um",
-        "seed": "the same seed gives the same scans",
-    }.items():
-        simulate.add_argument(
-            f"--{name.removesuffix('_px')}",
-            dest=name,
-            type=int,
-            default=_PHANTOM[name],
-            metavar="N",
-            help=f"{meaning} (default: %(default)s)",
-        )
-    simulate.add_argument("--fringes", action="store_true", help="raw spectra instead of images")
-    simulate.set_defaults(run=_simulate)
-
-    inspect = command("inspect", "show what is in the data, and what is wrong with it", _DATA_HELP)
-    _add_data_arguments(inspect, "DIR")
-    inspect.set_defaults(run=_inspect)
-
-    train = command("train", "run the fits that a study lacks, then report", _SETTINGS_HELP)
-    _add_data_arguments(train, "STUDY")
-    train.add_argument(
-        "--leak-check",
-        action="store_true",
-        help="repeat the method with a split by B-scan, and show what that adds to each figure",
-    )
-    train.add_argument(
-        "-m", "--multirun", action="store_true", help="sweep over values such as seed=0,1,2"
-    )
-    train.add_argument(
-        "--from",
-        dest="earlier",
-        type=Path,
-        metavar="OLD",
-        help="an earlier study of these patients, whose folds and cache to keep",
-    )
-    train.add_argument("--repeat", action="store_true", help="run the fits of OLD again")
-    train.set_defaults(run=_train)
-
-    report = command("report", "rebuild a study's tables and page from its finished fits")
-    report.add_argument("study", type=Path, metavar="STUDY")
-    report.add_argument(
-        "--by",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="add figures for each value of a label table's column; may be repeated",
-    )
-    report.set_defaults(run=_report)
-
-    export = command("export", "turn a study's method into a model to deploy")
-    export.add_argument("study", type=Path, metavar="STUDY")
-    export.add_argument("--out", type=Path, metavar="MODEL", help="default: checkpoints/NAME")
-    export.add_argument("--method", metavar="NAME", help="needed if the study has several")
-    export.add_argument("--protocol", help="default: one that does not leak")
-    export.add_argument("--seed", type=int, metavar="N", help="default: the lowest complete one")
-    export.add_argument("--fold", type=int, metavar="N", help="default: all, as an ensemble")
-    export.add_argument(
-        "--data", type=Path, metavar="DIR", help="the scans' folder, if it has moved"
-    )
-    export.set_defaults(run=_export)
-
-    predict = command("predict", "score new scans with an exported model", _PREDICT_HELP)
-    predict.add_argument("model", type=Path, metavar="MODEL")
-    predict.add_argument(
-        "inputs",
-        nargs="+",
-        metavar="INPUT",
-        help="scan files, folders of them, or a label table; then any settings",
-    )
-    predict.add_argument("--out", type=Path, required=True, metavar="DIR", help="output folder")
-    predict.add_argument("--pictures", action="store_true", help="draw the scores over the scans")
-    predict.add_argument(
-        "--study", type=Path, help="leave out its patients and copies of its scans"
-    )
-    predict.add_argument("--stacks", action="store_true", help="each folder of files is one volume")
-    predict.add_argument("--scanner", metavar="NAME", help="for a model trained on several")
-    predict.add_argument("--device", help="such as cuda; default: the CPU, without PyTorch")
-    _add_pattern_arguments(predict)
-    predict.set_defaults(run=_predict, settings=[])
-    return parser
-
-
-def _add_data_arguments(parser: argparse.ArgumentParser, out: str) -> None:
-    parser.add_argument(
-        "data",
-        type=Path,
-        metavar="DATA",
-        help="a CSV or xlsx with the columns path, label and patient, or a folder",
-    )
-    parser.add_argument("--out", type=Path, required=True, metavar=out, help="output folder")
-    _add_pattern_arguments(parser)
-    parser.add_argument("settings", nargs="*", default=[], metavar="key=value", help="see below")
-
-
-def _add_pattern_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--pattern", help="of the folder's scans, such as '{label}/{patient}/*.png'"
-    )
-    parser.add_argument(
-        "--labels",
-        type=Path,
-        metavar="SHEET",
-        help="one row per site, joined to --pattern's fields",
-    )
-
-
 def _demo(arguments: argparse.Namespace) -> None:
     from octdl.data.simulate import simulate
     from octdl.study.driver import train
 
     phantom = arguments.out / "phantom"
     if not (phantom / "labels.csv").exists():
-        simulate(phantom, **_PHANTOM, fringes=False)
+        simulate(phantom, **PHANTOM, fringes=False)
     _show(train(phantom, arguments.out, _DEMO_SETTINGS))
     print("These scans are simulated, so the figures say nothing about real tissue.")
 
@@ -238,7 +60,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 def _simulate(arguments: argparse.Namespace) -> None:
     from octdl.data.simulate import simulate
 
-    sizes = {name: getattr(arguments, name) for name in _PHANTOM}
+    sizes = {name: getattr(arguments, name) for name in PHANTOM}
     print(simulate(arguments.folder, **sizes, fringes=arguments.fringes))
 
 
@@ -301,3 +123,14 @@ def _show(study: "Study") -> None:
     tables = {name: study.table(name) for name in ("metrics", "subgroups", "inflation")}
     print_summary(tables, study.classes, study.positive)
     print(f"\nThe report is {study.path / 'report.html'}, with its tables beside it.")
+
+
+_COMMANDS: dict[str, Callable[[argparse.Namespace], int | None]] = {
+    "demo": _demo,
+    "simulate": _simulate,
+    "inspect": _inspect,
+    "train": _train,
+    "report": _report,
+    "export": _export,
+    "predict": _predict,
+}

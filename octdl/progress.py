@@ -20,6 +20,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _LOG_INTERVAL_S = 20
+_FRAMES_FOR_PROCESSES = 2000
 _MOST_WORKERS = 16  # each may hold a whole volume
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -78,13 +79,14 @@ def in_parallel(
     items: Sequence[_Item],
     doing: str = "",
     *,
-    processes: bool = False,
+    frames: int = 0,
 ) -> list[_Result]:
     """Map `work` over `items` on all cores, showing progress if `doing` names the work.
 
     Threads suit decoders, hashing and SciPy's filters, which release the interpreter lock.
+    Work on single `frames` holds it much of the time, so for many of them it takes processes.
     """
-    results = []
+    results, processes = [], frames >= _FRAMES_FOR_PROCESSES
     with progress() if doing else nullcontext(lambda *_: None) as report:
         for result in (_by_processes if processes else _by_threads)(work, items):
             results.append(result)

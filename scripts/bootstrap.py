@@ -43,7 +43,7 @@ def main() -> None:
     command, *arguments = sys.argv[1:]
     install()
     if command == "test":
-        run("pytest", *arguments)
+        run("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *arguments)
     elif command == "lint":
         run("ruff", "check", ".")
         run("ruff", "format", "--check", ".")

@@ -48,7 +48,7 @@ def test_a_mistake_gets_one_message_and_harms_nothing(
     edit(pd.read_csv(phantom)).to_csv(data / "labels.csv", index=False)
     before = snapshot(study)
     for out in (study, tmp_path / "new"):
-        assert main(["train", str(data), "--out", str(out), *settings]) == 2
+        assert main(["train", str(data), "--out", str(out), "method=resnet", *settings]) == 2
         printed = capsys.readouterr()
         assert printed.out == ""
         assert printed.err.startswith("octdl: ")

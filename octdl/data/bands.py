@@ -168,8 +168,8 @@ def _signal_depth_px(scans: Sequence[Bscan]) -> int:
     for scan in scans:
         pixels = (_with_padding_as(np.nan, scan)[:, ::4] - scan.low) / (scan.high - scan.low or 1)
         flat, _ = rois.flatten(pixels, scan.surface()[::4], len(pixels), np.nan)
-        profiles.append(_mean_if_mostly_known(flat))
-    profile = _mean_if_mostly_known(pd.DataFrame(profiles).to_numpy().T)
+        profiles.append(pd.Series(_mean_if_mostly_known(flat)))
+    profile = _mean_if_mostly_known(pd.concat(profiles, axis=1).to_numpy())
     if not (known := profile[~np.isnan(profile)]).size:
         return 1
     return int(np.flatnonzero(profile >= known.min() + _FAINT * np.ptp(known))[-1]) + 1

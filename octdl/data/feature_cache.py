@@ -1,8 +1,9 @@
 """Features of B-scans, computed once and kept in the study's cache."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,8 +14,6 @@ from octdl.files import digest_of_value, read_json, write_array, write_json
 from octdl.progress import in_parallel
 
 _Value = TypeVar("_Value")
-
-_NAMES_LOCK = Lock()  # Windows cannot replace one file from two threads
 
 
 class FeatureCache:
@@ -34,7 +33,8 @@ class FeatureCache:
             key: scan for key, scan in zip(keys, scans, strict=True) if key not in self._rows
         }
         if missing:
-            found = in_parallel(self._row, list(missing.values()), "Features")
+            work, own = partial(_stored_row, self.recipe, self._compute), list(missing.values())
+            found = in_parallel(work, own, "Features", frames=len(own))
             self._rows.update(zip(missing, found, strict=True))
         if self._names is None:
             self._names = pd.Index(read_json(_folder(scans[0], self.recipe) / "names.json"))
@@ -44,15 +44,16 @@ class FeatureCache:
     def _held_row(self, scan: Bscan) -> pd.Series:
         return _held(scan, self.recipe, lambda: self._compute(scan))
 
-    def _row(self, scan: Bscan) -> np.ndarray:
-        def compute() -> np.ndarray:
-            features, names = self._compute(scan), _folder(scan, self.recipe) / "names.json"
-            with _NAMES_LOCK:
-                if not names.exists():
-                    write_json(names, list(features.index))
-            return features.to_numpy(np.float32)
 
-        return cached_array(scan, self.recipe, compute)
+def _stored_row(recipe: Any, features_of: Callable[[Bscan], pd.Series], scan: Bscan) -> np.ndarray:
+    def compute() -> np.ndarray:
+        features, names = features_of(scan), _folder(scan, recipe) / "names.json"
+        if not names.exists():
+            with suppress(PermissionError):  # on Windows, while another worker writes the same
+                write_json(names, list(features.index))
+        return features.to_numpy(np.float32)
+
+    return cached_array(scan, recipe, compute)
 
 
 def cached_array(

@@ -81,7 +81,8 @@ class Bscan:
 
     def padding(self) -> np.ndarray:
         """Whether each pixel is white padding. White that holds all of the surface is tissue."""
-        white = white_padding(self.pixels())
+        if not (white := white_padding(self.pixels())).any():
+            return white
         return white & (self.has_tissue and not white[self.surface(), np.arange(self.width)].all())
 
 

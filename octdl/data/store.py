@@ -37,7 +37,6 @@ from octdl.io.volume import check_size
 from octdl.progress import in_parallel
 from octdl.settings import Settings
 
-_FRAMES_FOR_PROCESSES = 2000
 _VERSION = 2  # of what a measurements file holds, and how it is worked out
 
 
@@ -144,10 +143,9 @@ class Store:
         volumes = [_reshaped(source, shape) for source, shape in wanted]
         pairs = zip(wanted, volumes, strict=True)
         missing = [(x, own) for (x, _), own in pairs if not own.file(self._surfaces.name).exists()]
-        # Much of this work holds the interpreter lock, so processes soon repay their start.
-        processes = sum(own.shape[0] for _, own in missing) >= _FRAMES_FOR_PROCESSES
+        frames = sum(own.shape[0] for _, own in missing)
         work = partial(_measure_entry, self._surface)
-        in_parallel(work, missing, "Finding surfaces", processes=processes)
+        in_parallel(work, missing, "Finding surfaces", frames=frames)
         return volumes
 
     def _decoded(self, digest: str, scan: str, settings: ReaderSettings) -> StoredVolume:

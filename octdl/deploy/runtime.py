@@ -1,6 +1,6 @@
 """Exported folds on the CPU in ONNX Runtime, without PyTorch."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -72,9 +72,11 @@ class _Heads(PatchScorer):
         self.adopt(fitted)
         self.class_count, self._encoder, self._heads = class_count, encoder, heads
 
-    def encode(self, tiles: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    def encode(self, views: Sequence[np.ndarray], limits: tuple[float, float]) -> np.ndarray:
         own = np.array(limits, np.float32)
-        return np.concatenate([self._encoder(rois=tile[None], range=own) for tile in tiles])
+        return np.concatenate(
+            [self._encoder(rois=tile[None], range=own) for x in views for tile in x]
+        )
 
     def probabilities(self, patches: np.ndarray) -> np.ndarray:
         return self._heads(patches=patches)[0]

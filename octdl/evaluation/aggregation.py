@@ -41,3 +41,14 @@ def patient_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Weights that sum to 1 for each patient and class, so that more frames count no more."""
     groups = numbered(patients, labels)
     return 1 / np.bincount(groups)[groups]
+
+
+def balanced(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Scaled to sum to 1 for each class, under which accuracy is balanced accuracy."""
+    return weights / np.bincount(labels, weights)[labels.astype(int)]
+
+
+def balanced_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """They sum to 1. Classes count equally, and so do the patients within each."""
+    weights = balanced(patient_weights(patients, labels), labels)
+    return weights / weights.sum()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from octdl.evaluation.aggregation import numbered
+from octdl.evaluation.aggregation import balanced_weights, numbered
 from octdl.evaluation.intervals import OVERLAP, effective_size, interval
 from octdl.evaluation.outcomes import Outcomes
 
@@ -47,8 +47,11 @@ def roc_curve(outcomes: Outcomes, c: int) -> pd.DataFrame:
 
 
 def calibration_curve(outcomes: Outcomes, c: int) -> pd.DataFrame:
-    """In bins of equal weight: the mean `score` for class `c`, and its `share`."""
-    weights, ranks = outcomes.weights / outcomes.weights.sum(), outcomes.ranks[c]
+    """In bins of equal weight: the mean `score` for class `c`, and its `share`.
+
+    All classes count equally, as they do when the methods learn.
+    """
+    weights, ranks = balanced_weights(outcomes.patient, outcomes.label), outcomes.ranks[c]
     count = np.clip(outcomes.patient_number.max() // _PATIENTS_PER_BIN, 3, 10)
     tied = np.bincount(ranks, weights)
     bins = numbered(((tied.cumsum() - tied / 2) * count).astype(int)[ranks])

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
-from octdl.evaluation.aggregation import patient_weights
+from octdl.evaluation.aggregation import balanced_weights, patient_weights
 
 UNSCORED = -1
 PIVI_NPV = 0.9
@@ -23,20 +23,13 @@ def best_threshold(scores: np.ndarray, diseased: np.ndarray, weights: np.ndarray
     return float(candidates[gains.argmax()])
 
 
-def balanced(weights: np.ndarray, diseased: np.ndarray) -> np.ndarray:
-    """Weights under which accuracy is balanced accuracy."""
-    return weights / np.where(diseased, weights[diseased].sum(), weights[~diseased].sum())
-
-
 def validation_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.ndarray) -> float:
     """The threshold of best balanced accuracy, shrunk towards 0.5 the fewer the patients."""
     scored = ~np.isnan(scores)
     scores, diseased, patients = scores[scored], diseased[scored], patients[scored]
     if diseased.all() or not diseased.any():
         return 0.5
-    tuned = best_threshold(
-        scores, diseased, balanced(patient_weights(patients, diseased), diseased)
-    )
+    tuned = best_threshold(scores, diseased, balanced_weights(patients, diseased))
     count = len(np.unique(patients))
     shrinkage = count / (count + _SHRINKAGE_PATIENTS)
     return float(expit(shrinkage * logit(np.clip(tuned, _EPSILON, 1 - _EPSILON))))

@@ -14,7 +14,8 @@ def study(phantom, tmp_path_factory):
     octdl.train(
         phantom, out, [*QUICK_XCEPTION, "name=xception", "method.roi.flatten=true", "fold=1"]
     )
-    octdl.train(phantom, out, [*QUICK_AUTO, "name=auto", "method.roi.width_px=96"])
+    band = ["method.roi.depth_px=64", "method.roi.width_px=96"]
+    octdl.train(phantom, out, [*QUICK_AUTO, "name=auto", *band])
     for method in ("dft_csac", "morphology", "contours", "scores"):
         study = octdl.train(phantom, out, [f"method={method}", "split.folds=3"])
     return study

@@ -114,7 +114,7 @@ def test_a_damaged_or_newer_model_gets_a_clear_message(tmp_path, name, change, m
 def test_export_overwrites_nothing_and_refuses_a_model_that_scores_otherwise(
     study, exported, tmp_path, monkeypatch
 ):
-    with pytest.raises(octdl.InputError, match="--method: contours, dft_csac"):
+    with pytest.raises(octdl.InputError, match="--method: auto, contours, dft_csac"):
         octdl.export(study.path, tmp_path / "a")
     with pytest.raises(octdl.InputError, match="already holds"):
         octdl.export(study.path, exported("scores"), method="contours")

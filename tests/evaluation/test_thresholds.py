@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.metrics import balanced_accuracy_score
 
+from octdl.evaluation.aggregation import balanced
 from octdl.evaluation.thresholds import (
     UNSCORED,
-    balanced,
     best_threshold,
     decide,
     validation_threshold,

@@ -20,7 +20,7 @@ from octdl.study.overrides import options
     ],
 )
 def test_the_name_shows_what_changes_the_results(overrides, name):
-    assert make_job(overrides).name == name
+    assert make_job(["method=resnet", *overrides]).name == name
 
 
 def test_the_papers_recipes():
@@ -73,7 +73,7 @@ def test_users_words_need_no_quoting():
         ("split.fold=3", "Did you mean split.folds"),
         ("metod=resnet", "Did you mean method"),
         ("+method.lr=1", "no setting method.lr"),
-        ("method.backbone=resnet18", "belongs to method=xception"),
+        ("method.separable=true", "belongs to method=resnet"),
         ("split.val_fraction=0", "needs validation"),
         ("split.train_per_class=5", "needs split.scheme=holdout"),
         ("method=contours method.features=[S6]", "method.features=S6"),

@@ -236,3 +236,10 @@ def test_a_moved_study_repeats_from_its_own_record(swept, phantom, tmp_path):
     pd.testing.assert_frame_equal(again.predictions, swept.predictions)
     for file in moved.glob("fits/**/*.json"):
         assert str(swept.path.parent) not in file.read_text(encoding="utf-8")
+
+
+def test_processes_measure_and_describe_scans_as_threads_do(swept, phantom, tmp_path, monkeypatch):
+    monkeypatch.setattr("octdl.progress._FRAMES_FOR_PROCESSES", 1)
+    found = octdl.train(phantom, tmp_path, ["method=dft", "split.folds=2"]).predictions
+    expected = swept.predictions.query("method == 'dft' and seed == 0").reset_index(drop=True)
+    pd.testing.assert_frame_equal(found, expected)

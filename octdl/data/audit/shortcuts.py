@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from octdl.data.dealing import deal
+from octdl.evaluation.aggregation import balanced
 from octdl.evaluation.intervals import estimates
 from octdl.evaluation.outcomes import Outcomes
 
@@ -61,7 +62,7 @@ def _tested(x: np.ndarray, label: np.ndarray, patient: np.ndarray, fold: np.ndar
         probabilities=np.full((len(label), classes), 1 / classes),
         positive=1,
     )
-    weights = outcomes.weights / np.bincount(label, outcomes.weights)[label]
+    weights = balanced(outcomes.weights, label)
     for test in (fold == number for number in np.unique(fold)):
         tree = DecisionTreeClassifier(
             max_leaf_nodes=_MOST_LEAVES_PER_CLASS * classes,

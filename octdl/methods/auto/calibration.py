@@ -6,17 +6,10 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from octdl.evaluation.aggregation import patient_weights
+from octdl.evaluation.aggregation import balanced_weights
 
 _PRIOR_PATIENTS = 1.0  # the pull towards changing nothing, which matters only with few patients
 _LEAST_SHARPNESS = 0.05  # so that scores keep their order even if they seem useless
-
-
-def balanced_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """They sum to 1. Classes count equally, and so do the patients within each."""
-    weights = patient_weights(patients, labels)
-    weights /= np.bincount(labels, weights)[labels]
-    return weights / weights.sum()
 
 
 class Calibration(NamedTuple):

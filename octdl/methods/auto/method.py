@@ -12,11 +12,13 @@ import torch
 from safetensors.torch import load_file
 
 from octdl.data.bands import bulk_intensities
+from octdl.data.crops import network_input
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan, LabelledScans
 from octdl.errors import InputError, first_line
+from octdl.evaluation.aggregation import balanced_weights
 from octdl.files import write_json, write_text
-from octdl.methods.auto.calibration import balanced_weights, calibration
+from octdl.methods.auto.calibration import calibration
 from octdl.methods.auto.plan import (
     NO_HEAD,
     AutoSettings,
@@ -38,7 +40,8 @@ from octdl.methods.trainer import build_trainer, device_of, run_trainer
 from octdl.networks.detectors import Encoder, Heads
 from octdl.progress import Report, say, within
 
-_SCANS_FOR_MOMENTS = 64
+_TILES_AT_ONCE = 6
+_TILES_FOR_MOMENTS = 64
 
 
 class Auto(PatchScorer, Method[AutoSettings]):
@@ -112,9 +115,11 @@ class Auto(PatchScorer, Method[AutoSettings]):
 
         return self.scored_by(by_its_head, scans, report)
 
-    def encode(self, tiles: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    def encode(self, views: Sequence[np.ndarray], limits: tuple[float, float]) -> np.ndarray:
+        network, size = self._encoder.network, self._encoder.size
         with plain_float32():
-            return self._encoder(self._tensor(tiles), self._tensor(limits)).cpu().numpy()
+            images = torch.cat([network_input(self._tensor(x), *limits, size) for x in views])
+            return torch.cat([network(x) for x in images.split(_TILES_AT_ONCE)]).cpu().numpy()
 
     def probabilities(self, patches: np.ndarray) -> np.ndarray:
         with plain_float32():
@@ -222,7 +227,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
 
         torch.manual_seed(seed)
         self.heads = self._new_heads(channels)
-        sample = patches[0, :: -(-shape[1] // _SCANS_FOR_MOMENTS)].float().flatten(0, 1)
+        sample = patches[0, :: -(-shape[1] // _TILES_FOR_MOMENTS)].float().flatten(0, 1)
         self.heads.mean, self.heads.sd = sample.mean(0), sample.std(0, correction=0) + 1e-3
         for part in parts:
             part.copy_(self.heads.standardised(part))

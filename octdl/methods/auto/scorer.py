@@ -41,8 +41,8 @@ class PatchScorer(Scorer):
     class_count: int
 
     @abstractmethod
-    def encode(self, tiles: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
-        """From unscaled `[tile, 1, rows, columns]` to `[tile, row, column, channel]`."""
+    def encode(self, views: Sequence[np.ndarray], limits: tuple[float, float]) -> np.ndarray:
+        """From each view's unscaled `[tile, 1, rows, columns]` to the patches of all, in a row."""
 
     @abstractmethod
     def probabilities(self, patches: np.ndarray) -> np.ndarray:
@@ -56,8 +56,9 @@ class PatchScorer(Scorer):
         plan, limits = self.fitted.plan, self.intensity.range_of(scan.scale)
 
         def compute() -> np.ndarray:
-            views = plan.roi.views(scan, limits, plan.views)
-            return np.stack([self.encode(x[:, None], limits) for x in views], dtype=np.float16)
+            views = [x[:, None] for x in plan.roi.views(scan, limits, plan.views)]
+            patches = self.encode(views, limits).astype(np.float16)
+            return patches.reshape(plan.views, -1, *patches.shape[1:])
 
         recipe = [self.fitted.encoder, plan.roi.model_dump(), plan.views, limits]
         return cached_array(scan, recipe, compute, keep=keep)

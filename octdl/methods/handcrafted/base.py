@@ -1,7 +1,9 @@
 """What the handcrafted methods share: cached features, and models that are plain arrays."""
 
+import inspect
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 
 from octdl.data.feature_cache import FeatureCache
 from octdl.data.scans import Bscan
-from octdl.files import read_json, replacing, write_json
+from octdl.files import digest_of_file, read_json, replacing, write_json
 from octdl.imaging.intensity import IntensityMap
 from octdl.methods.base import Method, Monitor, SettingsT
 from octdl.methods.scorer import Scores
@@ -27,7 +29,7 @@ Model = dict[str, np.ndarray]
 class HandcraftedMethod(Method[SettingsT]):
     """A subclass says what a scan's features are, and how to learn from them."""
 
-    feature_settings: ClassVar[set[str]]
+    feature_settings: ClassVar[Collection[str]]
     """The settings that change the features. Variants that differ only in others share them."""
 
     model: Model
@@ -55,11 +57,14 @@ class HandcraftedMethod(Method[SettingsT]):
     def feature_table(self, scans: Sequence[Bscan]) -> pd.DataFrame:
         recipe = {
             "method": type(self).__name__,
-            "settings": self.settings.model_dump(include=self.feature_settings),
+            "code": _digest_of_module(type(self)),
+            "settings": self.settings.model_dump(include=set(self.feature_settings)),
             "intensity": self.intensity.to_json(),
         }
         if self._cache is None or self._cache.recipe != recipe:
-            self._cache = FeatureCache(recipe, self.features_of)
+            unfitted = type(self)(self.settings, self.trainer_arguments)  # small enough to send
+            unfitted.intensity = self.intensity
+            self._cache = FeatureCache(recipe, unfitted.features_of)
         return self._cache.table(scans)
 
     def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
@@ -87,6 +92,11 @@ class HandcraftedMethod(Method[SettingsT]):
     def load(self, folder: Path) -> None:
         self.intensity = IntensityMap.from_json(read_json(folder / "model.json")["intensity"])
         self.model = load_file(folder / "model.safetensors")
+
+
+@cache
+def _digest_of_module(kind: type) -> str:
+    return digest_of_file(Path(inspect.getfile(kind)))
 
 
 def nested(prefix: Any, model: Model) -> Model:
