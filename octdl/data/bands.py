@@ -104,10 +104,8 @@ class Band(Layout):
         for view in VIEWS[:count]:
             cut = np.stack([_cut(pixels, *x, view, low) for x in zip(tiles, trends, strict=True)])
             if (view.gain, view.gamma) != (1, 1):
-                cut = (
-                    low
-                    + (high - low) * view.gain * ((cut - low) / (high - low)).clip(0) ** view.gamma
-                )
+                shares = ((cut - low) / (high - low)).clip(0)
+                cut = low + (high - low) * view.gain * shares**view.gamma
             yield cut
 
     def outline(self, scan: Bscan, roi: Roi) -> Line:

@@ -52,15 +52,17 @@ class Method(Scorer, Generic[SettingsT]):
     """The type of the `method` section of the method's file in `conf/method`."""
 
     uses_trainer: ClassVar[bool] = False
-    """Whether it trains by epochs, and so needs validation scans and heeds `trainer.*`."""
+    """Whether it trains by epochs, and so heeds `trainer.*`."""
 
-    is_calibrated: ClassVar[bool] = False
+    needs_validation: ClassVar[bool] = False
+
+    is_calibrated: bool = False
     """Whether a B-scan's scores are probabilities, for equally common classes."""
 
     summary: ClassVar[str] = ""
     """What the method is, to follow its name and "is" in the report's methods paragraph."""
 
-    citation: ClassVar[str] = ""
+    citation: str = ""
 
     def __init__(self, settings: SettingsT, trainer: Mapping[str, Any]) -> None:
         self.settings = settings

@@ -38,7 +38,7 @@ NeuralSettingsT = TypeVar("NeuralSettingsT", bound=NeuralSettings)
 class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
     """A subclass supplies the network and its input size."""
 
-    uses_trainer = True
+    uses_trainer = needs_validation = True
     network: nn.Module
 
     def __init__(self, settings: NeuralSettingsT, trainer: Mapping[str, Any]) -> None:

@@ -114,7 +114,7 @@ def make_job(overrides: Sequence[str]) -> Job:
     for key in changed if settings.data.surface.rule != "otsu" else ():
         if key.startswith("data.surface.") and key.endswith("_px"):
             raise InputError(f"{key} belongs to data.surface.rule=otsu. Add that, or drop it.")
-    if job.method.uses_trainer and not settings.split.val_fraction:
+    if job.method.needs_validation and not settings.split.val_fraction:
         raise InputError(f"method={method_name} needs validation scans. Set split.val_fraction.")
     name = settings.name or _derived_name(method_name, changed)
     return replace(job, config=job.config | {"name": name})

@@ -13,8 +13,9 @@ import octdl
 from octdl.data.bands import Band, OpenBand, bulk_intensities
 from octdl.data.scans import LabelledScans
 from octdl.methods.auto.calibration import calibration
+from octdl.methods.auto.encoders import middle_layer
 from octdl.methods.auto.method import Auto
-from octdl.methods.auto.plan import NO_HEAD, Plan, heads_left_out, middle_layer, rows_to_learn_from
+from octdl.methods.auto.plan import NO_HEAD, Plan, heads_left_out, rows_to_learn_from
 from octdl.study.overrides import composed
 
 OPEN = OpenBand(depth_px=None, width_px=None, tiles=None)
@@ -160,10 +161,11 @@ def test_local_weights_are_the_encoder_s(phantom, tmp_path, backbone):
     assert any(torch.equal(first, x) for x in kept)
 
 
-def test_a_blank_scan_is_unscored(phantom, tmp_path):
+def test_a_blank_scan_is_unscored_and_no_validation_side_is_needed(tmp_path):
+    settings = [*QUICK_AUTO, "split.val_fraction=0"]
     images = [tissue(seed=seed) for seed in range(11)] + [np.zeros((96, 160), np.uint8)]
     data = write_data(tmp_path / "data", images, ["normal", "tumour"] * 6)
-    scores = octdl.train(data, tmp_path / "study", QUICK_AUTO).predictions.set_index("path")
+    scores = octdl.train(data, tmp_path / "study", settings).predictions.set_index("path")
     assert scores.index[scores["p_tumour"].isna()].tolist() == ["011.tif"]
 
 

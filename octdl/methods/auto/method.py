@@ -1,9 +1,7 @@
 """`auto`: plan, describe the patches once, train the heads, and calibrate them."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +13,17 @@ from octdl.data.bands import bulk_intensities
 from octdl.data.crops import network_input
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import Bscan, LabelledScans
-from octdl.errors import InputError, first_line
+from octdl.errors import InputError
 from octdl.evaluation.aggregation import balanced_weights
 from octdl.files import write_json, write_text
 from octdl.methods.auto.calibration import calibration
+from octdl.methods.auto.encoders import Encoders
 from octdl.methods.auto.plan import (
     NO_HEAD,
     AutoSettings,
     Plan,
     candidate_plans,
     heads_left_out,
-    middle_layer,
     rows_to_learn_from,
 )
 from octdl.methods.auto.scorer import Fitted, PatchScorer
@@ -37,7 +35,7 @@ from octdl.methods.hardware import plain_float32, reusing_memory
 from octdl.methods.modules import FromPixels, save_weights
 from octdl.methods.scorer import Scores
 from octdl.methods.trainer import build_trainer, device_of, run_trainer
-from octdl.networks.detectors import Encoder, Heads
+from octdl.networks.detectors import Heads
 from octdl.progress import Report, say, within
 
 _TILES_AT_ONCE = 6
@@ -47,7 +45,6 @@ _TILES_FOR_MOMENTS = 64
 class Auto(PatchScorer, Method[AutoSettings]):
     settings_type = AutoSettings
     uses_trainer = True
-    is_calibrated = True
     summary = (
         "an ensemble of small classifiers on the patches of a frozen, pretrained backbone, within "
         "a band along the tissue surface, and calibrated on patients that each had left out"
@@ -61,19 +58,19 @@ class Auto(PatchScorer, Method[AutoSettings]):
 
     def __init__(self, settings: AutoSettings, trainer: Mapping[str, Any]) -> None:
         super().__init__(settings, trainer)
-        self._backbone = Backbone(settings.backbone, settings.pretrained, settings.weights)
-        self._encoders: dict[Any, tuple[FromPixels, str]] = {}
+        backbone = Backbone(settings.backbone, settings.pretrained, settings.weights)
+        self._encoders = Encoders(backbone, settings.layer)
         self._announced: Plan | None = None
         if "dinov2" not in settings.backbone:
-            self.citation = ""  # type: ignore[misc]
-        self.is_calibrated = settings.calibrate  # type: ignore[misc]
+            self.citation = ""
+        self.is_calibrated = settings.calibrate
 
     def prepare(self) -> None:
         super().prepare()
         if self.settings.weights and self.settings.weights.is_dir():
             raise InputError("For method=auto, method.weights is a file of the backbone's weights.")
-        layer, stride_px = self._layer
-        self._starting_encoder(layer, self.settings.input_size or (4 * stride_px, 8 * stride_px))
+        side_px = 8 * self._encoders.stride_px
+        self._encoders.started(self.settings.input_size or (side_px, side_px))
 
     def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
         self._device, self.class_count = device_of(self.trainer_arguments), len(data.classes)
@@ -84,16 +81,12 @@ class Auto(PatchScorer, Method[AutoSettings]):
         usable = np.flatnonzero([not scan.is_blank for scan in known.scans])
         known, left_out = known.take(usable), left_out[usable]
 
-        (layer, stride_px), on_gpu = self._layer, self._device.type == "cuda"
-        plans = list(
-            candidate_plans(
-                self.settings, known.scans, layer=layer, stride_px=stride_px, on_gpu=on_gpu
-            )
-        )
+        layer, stride_px = self._encoders.layer, self._encoders.stride_px
+        plans = candidate_plans(self.settings, known.scans, layer, stride_px, self._device.type)
         intensity, tried = bulk_intensities(known.scans).to_json(), []
         for number, plan in enumerate(plans):
             rows = rows_to_learn_from(known, plan)
-            self._encoder, name = self._starting_encoder(layer, plan.input_size)
+            self._encoder, name = self._encoders.started(plan.input_size)
             whole = len(rows) == len(usable)
             self.adopt(Fitted(plan=plan, intensity=intensity, learnt_from_all=whole, encoder=name))
             report = within(monitor.report, number / len(plans), (number + 1) / len(plans))
@@ -137,14 +130,12 @@ class Auto(PatchScorer, Method[AutoSettings]):
 
     def load(self, folder: Path) -> None:
         self.adopt(fitted := Fitted.read(folder))
-        self._device, state = (
-            device_of(self.trainer_arguments),
-            load_file(folder / "model.safetensors"),
-        )
+        self._device = device_of(self.trainer_arguments)
+        state = load_file(folder / "model.safetensors")
         self.class_count = len(state["offsets"])
         self.heads = self._new_heads(len(state["mean"])).eval()
         self.heads.load_state_dict(state)
-        self._encoder = self._new_encoder(fitted.plan.layer, fitted.plan.input_size)
+        self._encoder = self._encoders.blank(fitted.plan.layer, fitted.plan.input_size)
         shared = folder.with_name(f"{fitted.encoder}.safetensors")
         self._encoder.network.load_state_dict(load_file(shared))
         self._encoder.to(self._device)
@@ -154,18 +145,6 @@ class Auto(PatchScorer, Method[AutoSettings]):
         patches = torch.rand(2, 3, 5, len(self.heads.mean))
         sizes = {0: "count", 1: "rows", 2: "columns"}
         yield Graph(folder / GRAPH, self.heads, {"patches": patches}, sizes, "probabilities")
-
-    @cached_property
-    def _layer(self) -> tuple[int, int]:
-        """And the side of its patches."""
-        strides_px, layer = self._backbone.strides_px(), self.settings.layer
-        if layer is None:
-            layer = middle_layer(strides_px)
-        if layer >= len(strides_px):
-            raise InputError(
-                f"method.layer={layer}: {self.settings.backbone} has 0 to {len(strides_px) - 1}."
-            )
-        return layer, strides_px[layer]
 
     def _train(
         self, data: LabelledScans, left_out: np.ndarray, seed: int, monitor: Monitor
@@ -181,30 +160,6 @@ class Auto(PatchScorer, Method[AutoSettings]):
         if not self.heads.weight.isfinite().all():
             raise InputError("Training diverged: the scores are NaN. Lower method.learning_rate.")
         return training.curves
-
-    def _new_encoder(self, layer: int, size: tuple[int, int], *, start: bool = False) -> FromPixels:
-        create = self._backbone.started if start else self._backbone.create
-        try:
-            backbone = create(size, features_only=True, out_indices=[layer])
-            encoder = Encoder(backbone)
-            encoder(torch.zeros(1, 1, *size))
-        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{self.settings.backbone} gives no patches for {size[0]}×{size[1]} images "
-                f"({first_line(error)}). Try another method.input_size or method.backbone."
-            ) from error
-        return FromPixels(encoder, size)
-
-    def _starting_encoder(self, layer: int, size: tuple[int, int]) -> tuple[FromPixels, str]:
-        """And a name that only an encoder with the same results has."""
-        if (layer, size) not in self._encoders:
-            torch.manual_seed(0)  # without pretrained weights, all folds share the random ones
-            encoder = self._new_encoder(layer, size, start=True)
-            digest = hashlib.sha256(repr((self.settings.backbone, layer, size)).encode())
-            for weights in encoder.state_dict().values():
-                digest.update(weights.numpy().tobytes())
-            self._encoders[layer, size] = encoder, f"encoder-{digest.hexdigest()[:12]}"
-        return self._encoders[layer, size]
 
     def _new_heads(self, channels: int) -> Heads:
         shape = self.settings.model_dump(include={"heads", "detectors", "pooling"})

@@ -1,6 +1,6 @@
 """The settings of `auto`, and the rules that fill in those left open."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import sqrt
 from pathlib import Path
 from typing import Annotated, Literal
@@ -18,8 +18,8 @@ from octdl.settings import Settings
 NO_HEAD = -1
 
 _MOST_ZOOM = 2
-_MOST_TILES_ON_CPU, _MOST_TILES_ON_GPU = 2048, 4096
-_USUAL_STRIDE_PX = 16
+_PATCHES_ON_CPU, _PATCHES_ON_GPU = 2**19, 2**20  # to learn from, in one view
+_LEAST_COST_PATCHES = 64  # a smaller tile is no quicker
 _SQUEEZE = 2  # columns are averaged this much more than rows, since layers lie along them
 _VIEWS_OF_MANY = 2
 
@@ -60,29 +60,24 @@ class Plan(Settings):
         return " ".join(f"method.{key}={value}".replace(" ", "") for key, value in values.items())
 
 
-def middle_layer(strides_px: Sequence[int]) -> int:
-    """Of those with patches nearest to 16 px. Later ones know objects, and have lost texture."""
-    distances = np.abs(np.log(np.divide(strides_px, _USUAL_STRIDE_PX)))
-    nearest = np.flatnonzero(distances == distances.min())
-    return int(nearest[(len(nearest) - 1) // 2])
-
-
 def candidate_plans(
-    settings: AutoSettings, scans: Sequence[Bscan], *, layer: int, stride_px: int, on_gpu: bool
-) -> Iterator[Plan]:
-    most_tiles = settings.most_tiles or (_MOST_TILES_ON_GPU if on_gpu else _MOST_TILES_ON_CPU)
+    settings: AutoSettings, scans: Sequence[Bscan], layer: int, stride_px: int, device_type: str
+) -> list[Plan]:
+    plans = []
     for band in settings.roi.candidates(scans):
         sides = band.depth_px, band.width_px / _SQUEEZE
         zoom = min(stride_px * sqrt(settings.most_patches / np.prod(sides)), _MOST_ZOOM)
         rows, columns = (max(round(side * zoom / stride_px), 1) * stride_px for side in sides)
+        size = settings.input_size or (rows, columns)
+        patches = max(size[0] * size[1] // stride_px**2, _LEAST_COST_PATCHES)
+        budget = _PATCHES_ON_GPU if device_type == "cuda" else _PATCHES_ON_CPU
+        most_tiles = settings.most_tiles or budget // patches
         many = sum(map(band.tile_count, scans)) > most_tiles
-        yield Plan(
-            layer=layer,
-            roi=band,
-            input_size=settings.input_size or (rows, columns),
-            most_tiles=most_tiles,
-            views=settings.views or (_VIEWS_OF_MANY if many else len(VIEWS)),
+        views = settings.views or (_VIEWS_OF_MANY if many else len(VIEWS))
+        plans.append(
+            Plan(layer=layer, roi=band, input_size=size, most_tiles=most_tiles, views=views)
         )
+    return plans
 
 
 def rows_to_learn_from(data: LabelledScans, plan: Plan) -> np.ndarray:
