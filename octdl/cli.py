@@ -28,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label need not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = make_parser()
+    argv = (sys.argv[1:] if argv is None else argv) or ["--help"]
     # Settings may stand on either side of --out, where argparse leaves the later ones over.
     arguments, rest = parser.parse_known_args(argv)
     if rest and ("settings" not in arguments or any(word.startswith("-") for word in rest)):

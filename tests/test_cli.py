@@ -73,3 +73,15 @@ def test_simulate_is_seeded_and_overwrites_nothing(tmp_path, capsys):
         "P003",
         "P003",
     ]
+
+
+def test_a_sheet_with_unknown_titles_and_a_damaged_scan_get_plain_messages(tmp_path, capfd):
+    (tmp_path / "P1").mkdir()
+    (tmp_path / "P1/a.tif").write_bytes(b"II*\0junk")
+    (sheet := tmp_path / "sheet.csv").write_text("Our study\n\nSubject,Diagnosis\nP1,normal\n")
+    command = ["inspect", str(tmp_path), "--out", str(tmp_path / "out"), "--labels", str(sheet)]
+    command += ["--pattern", "{patient}/*.tif"]
+    assert main(command) == 2
+    assert "it has: Subject, Diagnosis." in capfd.readouterr().err
+    assert main([*command, "data.columns.patient=Subject", "data.columns.label=Diagnosis"]) == 2
+    assert capfd.readouterr().err.endswith("P1/a.tif cannot be read: it holds no image.\n")

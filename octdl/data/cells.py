@@ -113,7 +113,7 @@ def _joined(
     if not shared:
         raise InputError(
             f"{file} has no column that --pattern names; it has: {', '.join(sheet)}. "
-            "Name yours, as in data.columns.patient=TITLE."
+            "Name yours, as in data.columns.patient=TITLE data.columns.label=TITLE."
         )
     scans, sites = (table[shared].map(_join_key).agg("\0".join, axis=1) for table in (found, sheet))
     if len(twice := sites[sites.duplicated(keep=False)].sort_values(kind="stable")):

@@ -56,6 +56,8 @@ def read_sheet(file: Path, expected: Collection[str], tab: str | None = None) ->
         if not headers:
             raise InputError(f"{file} is empty.")
         name, index = max(headers, key=lambda at: (headers[at], -at[1], len(tops[at[0]][at[1]])))
+        if not headers[name, index]:  # the fullest row is then the one to show in a message
+            name, index = max(headers, key=lambda at: sum(map(bool, tops[at[0]][at[1]])))
         header, *body = *tops[name][index:], *readings[name]
     except InputError:
         raise

@@ -1,5 +1,6 @@
 """PNG, JPEG, BMP and TIFF."""
 
+import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -20,6 +21,9 @@ _MICRONS_PER_UNIT = {"mm": 1000.0, "nm": 0.001} | dict.fromkeys(
     ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0
 )
 
+# What tifffile logs of a damaged file is said by the error that follows.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
 
 def read_picture(file: Path, settings: ReaderSettings) -> Volume:
     # Naming the formats keeps Pillow from handing a mislabelled file to an outside program.
@@ -39,6 +43,8 @@ def read_tiff(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterat
     with tifffile.TiffFile(file, _multifile=False) as tiff:
         # A stack written one frame at a time has one series per frame.
         stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
+        if not stacks:
+            raise ValueError("it holds no image")
         if len({(series.keyframe.shape, series.dtype) for series in stacks}) != 1:
             raise ValueError("its pages must all have one size and pixel type")
         page = stacks[0].keyframe

@@ -152,3 +152,14 @@ def test_training_starts_from_an_exported_network_but_not_on_its_scans(
         octdl.train(phantom, tmp_path / "t", settings)
     with pytest.raises(octdl.InputError, match="It is method=resnet"):
         octdl.train(other_site, tmp_path / "t", [*settings, "method.separable=true"])
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_released_auto_keeps_its_scores(device):
+    """`format2` is a released model of a tiny backbone. Never regenerate it."""
+    rows, columns = np.mgrid[:96, :200]
+    frame = (30 + (rows > 25 + columns // 20) * (170 - rows + 25 * np.sin(columns / 4))).astype(
+        "u1"
+    )
+    scores = octdl.load_model(Path(__file__).with_name("format2"), device=device).predict(frame)
+    assert scores[0, 1] == pytest.approx(0.4413, abs=1e-3)

@@ -60,7 +60,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
         super().__init__(settings, trainer)
         backbone = Backbone(settings.backbone, settings.pretrained, settings.weights)
         self._encoders = Encoders(backbone, settings.layer)
-        self._announced: Plan | None = None
+        self._announced: set[Plan] = set()
         if "dinov2" not in settings.backbone:
             self.citation = ""
         self.is_calibrated = settings.calibrate
@@ -94,8 +94,8 @@ class Auto(PatchScorer, Method[AutoSettings]):
             curves = self._train(*own, data.seed, replace(monitor, report=report))
             tried.append((self._calibrate(*own), self.fitted, self._encoder, self.heads, curves))
         _, self.fitted, self._encoder, self.heads, self._curves = min(tried, key=lambda x: x[0])
-        if self.fitted.plan != self._announced:
-            self._announced = self.fitted.plan
+        if self.fitted.plan not in self._announced:
+            self._announced.add(self.fitted.plan)
             say(f"The plan: {self.fitted.plan}")
 
     def score_validation(self, scans: Sequence[Bscan], report: Report) -> Scores:
