@@ -27,7 +27,7 @@ from octdl.study.overrides import composed
 
 # Frames per phantom volume, of which there are 20, and epochs.
 WORK = {
-    "cpu": {"resnet": (4, 6), "xception": (4, 4)},
+    "cpu": {"resnet": (4, 5), "xception": (4, 3)},
     "cuda": {"resnet": (8, 4), "xception": (8, 4)},
 }
 SETTINGS = {

@@ -59,7 +59,7 @@ class Method(Scorer, Generic[SettingsT]):
     is_calibrated: bool = False
     """Whether a B-scan's scores are probabilities, for equally common classes."""
 
-    summary: ClassVar[str] = ""
+    summary: str = ""
     """What the method is, to follow its name and "is" in the report's methods paragraph."""
 
     citation: str = ""

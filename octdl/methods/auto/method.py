@@ -46,8 +46,8 @@ class Auto(PatchScorer, Method[AutoSettings]):
     settings_type = AutoSettings
     uses_trainer = True
     summary = (
-        "an ensemble of small classifiers on the patches of a frozen, pretrained backbone, within "
-        "a band along the tissue surface, and calibrated on patients that each had left out"
+        "an ensemble of small classifiers on the patches of a frozen backbone, within a band along "
+        "the tissue surface"
     )
     citation = (
         "Oquab M, Darcet T, Moutakanni T, et al. (2024). DINOv2: learning robust visual features "
@@ -64,6 +64,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
         if "dinov2" not in settings.backbone:
             self.citation = ""
         self.is_calibrated = settings.calibrate
+        self.summary += ", calibrated on the patients that each left out" * settings.calibrate
 
     def prepare(self) -> None:
         super().prepare()
