@@ -2,7 +2,7 @@
 
 Every side is a fresh process, timed from its start to its end. A study has five folds, and all
 sides have the same network, folds, batch size and epochs, with no pretrained weights and no
-test-time augmentation. With --accelerator cuda it is sized to take under ten minutes.
+test-time augmentation. With --accelerator cuda it is meant to take under ten minutes.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from octdl.study.overrides import composed
 # Frames per phantom volume, of which there are 20, and epochs.
 WORK = {
     "cpu": {"resnet": (4, 5), "xception": (4, 3)},
-    "cuda": {"resnet": (8, 4), "xception": (8, 4)},
+    "cuda": {"resnet": (4, 2), "xception": (8, 4)},
 }
 SETTINGS = {
     "resnet": ["method.learning_rate=1e-3"],
