@@ -74,7 +74,7 @@ def test_users_words_need_no_quoting():
         ("metod=resnet", "Did you mean method"),
         ("+method.lr=1", "no setting method.lr"),
         ("method.separable=true", "belongs to method=resnet"),
-        ("split.val_fraction=0", "needs validation"),
+        ("method=resnet split.val_fraction=0", "needs validation"),
         ("split.train_per_class=5", "needs split.scheme=holdout"),
         ("method=contours method.features=[S6]", "method.features=S6"),
         ("method=contours method.features=[S1,S2] method.classifier=threshold", "takes one"),
