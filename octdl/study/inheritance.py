@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from octdl.data.feature_cache import NAMES
 from octdl.errors import InputError, listing
 from octdl.files import replacing, write_csv, write_text
 from octdl.progress import say
@@ -22,11 +23,11 @@ def check_heir(study: StudyFolder, earlier: StudyFolder) -> None:
 
 
 def inherit_cache(study: StudyFolder, earlier: StudyFolder, digests: set[str]) -> None:
-    """Only the pixels of scans that are still in the data come along."""
+    """Only the pixels and features of scans that are still in the data come along."""
     # What vouches for an entry comes last.
     for file in sorted(earlier.cache.glob("*/*"), key=lambda file: file.parent.name == "about"):
         target = study.cache / file.relative_to(earlier.cache)
-        wanted = file.stem in digests or file.parent.name.startswith("features-")
+        wanted = file.name == NAMES or file.name.partition(".")[0] in digests
         if wanted and not target.exists():
             _link_or_copy(file, target)
 

@@ -122,6 +122,8 @@ def _admit(
             wanted = wanted or before
 
     loaded = intake.load()
+    if earlier and loaded.is_resampled:  # which gives scans other names in the cache
+        inheritance.inherit_cache(study, earlier, {x.stored.digest for x in loaded.bscans})
     with study.lock():
         admission.check_data(study, sources, wanted)  # another command may have begun meanwhile
         kept = study.description()["positive"] if study.has_results() else None

@@ -220,6 +220,13 @@ def test_a_grown_study_keeps_folds_and_cache_and_lists_what_changed(
     assert np.ptp(new.splits.query("role == 'test'").groupby(["seed", "fold"]).size()) <= 2
     assert len(measured) == 12
     assert len(list(new.path.glob("cache/pixels/*"))) == len(table)
+    featured, stored = (
+        {x.name.partition(".")[0] for x in new.path.glob(f"cache/{kind}/*.npy")}
+        for kind in ("features-*", "pixels")
+    )
+    assert featured == stored
+    kept = [x for x in new.path.glob("cache/features-*/*.npy") if x.stat().st_nlink > 1]
+    assert len(kept) == len(table) - 12
     changes = (new.path / "changes.txt").read_text()
     for line in (
         "P004_normal.tif is gone",
