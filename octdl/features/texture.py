@@ -9,6 +9,9 @@ from octdl.features.glcm import DIRECTIONS, PROPERTIES, glcm_properties
 
 _RINGS = 4
 _CSAC = ("scov", "bvar", "wvar", "sac", "svr", "srac")
+_DFT_NAMES = pd.Index(f"dft_ring{ring + 1}" for ring in range(_RINGS))
+_CSAC_NAMES = pd.Index(f"csac_{name}" for name in _CSAC)
+_SGLDM_NAMES = pd.Index(f"sgldm_{name}" for name in PROPERTIES[:5])
 _ROUNDING = 1e-13  # a variance this small against the mean square is float32 rounding
 
 
@@ -22,7 +25,7 @@ def dft(roi: np.ndarray) -> pd.Series:
     if np.nansum(np.abs(roi)):
         magnitude = np.abs(fft.fft2(np.nan_to_num(roi, nan=np.nanmean(roi))))
         shares = np.bincount(rings(roi.shape).ravel(), magnitude.ravel(), _RINGS) / magnitude.sum()
-    return pd.Series(shares, [f"dft_ring{ring + 1}" for ring in range(_RINGS)])
+    return pd.Series(shares, _DFT_NAMES)
 
 
 def rings(shape: tuple[int, ...]) -> np.ndarray:
@@ -34,13 +37,13 @@ def rings(shape: tuple[int, ...]) -> np.ndarray:
 def csac(roi: np.ndarray) -> pd.Series:
     """Centre-symmetric auto-correlation measures, averaged over all full 3×3 windows."""
     values = _csac(np.ascontiguousarray(roi, np.float64))
-    return pd.Series(values, [f"csac_{name}" for name in _CSAC])
+    return pd.Series(values, _CSAC_NAMES)
 
 
 def sgldm(roi: np.ndarray, levels: int = 32) -> pd.Series:
     """Five co-occurrence features of values in [0, 1], averaged over four directions."""
     values = glcm_properties(roi[None], levels, np.array(list(DIRECTIONS.values())))[0].mean(axis=0)
-    return pd.Series(values[:5], [f"sgldm_{name}" for name in PROPERTIES[:5]])
+    return pd.Series(values[:5], _SGLDM_NAMES)
 
 
 @njit(cache=True, nogil=True)

@@ -37,5 +37,7 @@ def ribbon_surface(
 
     noise_level = np.nanmean(ribbon) + _NOISE_SDS * np.nanstd(ribbon)
     denoised = np.where(pixels >= noise_level, pixels, 0)
-    bright = (denoised != 0) & (denoised >= np.percentile(denoised, _SURFACE_PERCENTILE))
+    # The value just above the percentile divides the pixels as that does, and is quicker to find.
+    rank = -(-(denoised.size - 1) * _SURFACE_PERCENTILE // 100)
+    bright = (denoised != 0) & (denoised >= np.partition(denoised.ravel(), rank)[rank])
     return kept, surface_of(bright, median_px)

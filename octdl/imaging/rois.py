@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 
 class Roi(NamedTuple):
@@ -56,8 +57,18 @@ def flatten(
     bscan: np.ndarray, surface: np.ndarray, depth_px: int, black: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `depth_px` rows from each column's surface down, and which of them lie in the scan."""
-    rows = surface + np.arange(depth_px)[:, None]
-    valid = (rows >= 0) & (rows < len(bscan))
-    pixels = np.take_along_axis(bscan, rows.clip(0, len(bscan) - 1), axis=0)
-    pixels[~valid] = black
+    tops = np.broadcast_to(surface, bscan.shape[1]).astype(np.int64, casting="same_kind")
+    pixels = np.empty((depth_px, len(tops)), bscan.dtype.name)
+    pixels[:] = black  # unlike np.full, this refuses NaN for integers
+    valid = np.zeros(pixels.shape, bool)
+    _copy_shifted(np.ascontiguousarray(bscan, pixels.dtype), tops, pixels, valid)
     return pixels, valid
+
+
+@njit(cache=True, nogil=True)
+def _copy_shifted(bscan: np.ndarray, tops: np.ndarray, flat: np.ndarray, valid: np.ndarray) -> None:
+    for row in range(len(flat)):
+        for column in range(len(tops)):
+            source = tops[column] + row
+            if 0 <= source < len(bscan):
+                flat[row, column], valid[row, column] = bscan[source, column], True

@@ -38,6 +38,18 @@ def test_flattening_marks_rows_below_the_scan():
     assert valid.tolist() == [[True, True], [True, False]]
 
 
+@pytest.mark.parametrize("dtype", ["u1", ">u2", "f4", "c8"])
+def test_flattening_shifts_each_column_whatever_the_type_and_layout(dtype):
+    rng = np.random.default_rng(0)
+    bscan = rng.integers(1, 200, (30, 12)).astype(dtype).T[:, ::2]
+    surface = rng.integers(-20, 20, 15)
+    pixels, valid = rois.flatten(bscan, surface, 9, black=0)
+    padded = np.pad(bscan, ((20, 30), (0, 0)))
+    expected = np.transpose([padded[20 + top :, at][:9] for at, top in enumerate(surface)])
+    np.testing.assert_array_equal(pixels, expected)
+    np.testing.assert_array_equal(valid, expected != 0)
+
+
 @given(
     st.lists(st.integers(0, 999), min_size=1, max_size=60),
     st.integers(1, 80),
