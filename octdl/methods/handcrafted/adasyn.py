@@ -2,7 +2,8 @@
 
 import numpy as np
 
-_BLOCK_ROWS = 2048  # bounds the distance matrix
+_BLOCK_ROWS = 1024  # bounds the distance matrix
+_MOST_SEEDS = 5000  # more than the paper had; it keeps the search linear in the rows
 
 
 def synthetic_rows(
@@ -14,14 +15,17 @@ def synthetic_rows(
     wanted = len(y) - 2 * len(members)
     if not wanted or len(members) == 1:
         return x[members[:1].repeat(wanted)], minority
-    among_all, among_own = nearest_neighbours(x, members, neighbours)
+    seeds = members
+    if len(members) > _MOST_SEEDS:
+        seeds = rng.choice(members, _MOST_SEEDS, replace=False)
+    among_all, among_own = nearest_neighbours(x, seeds, members, neighbours)
     weights = np.mean(y[among_all] != minority, axis=1)
-    weights = weights if weights.any() else np.ones(len(members))
+    weights = weights if weights.any() else np.ones(len(seeds))
     # Rounding the running total gives exactly the number wanted.
     counts = np.diff(np.round(weights.cumsum() / weights.sum() * wanted), prepend=0).astype(int)
-    seeds = np.arange(len(members)).repeat(counts)
-    start = x[members[seeds]]
-    rows = x[among_own[seeds, rng.integers(among_own.shape[1], size=wanted)]]
+    drawn = np.arange(len(seeds)).repeat(counts)
+    start = x[seeds[drawn]]
+    rows = x[among_own[drawn, rng.integers(among_own.shape[1], size=wanted)]]
     rows -= start
     rows *= rng.random((wanted, 1)).astype(x.dtype)
     rows += start
@@ -29,16 +33,16 @@ def synthetic_rows(
 
 
 def nearest_neighbours(
-    x: np.ndarray, members: np.ndarray, count: int
+    x: np.ndarray, seeds: np.ndarray, members: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each member's nearest other rows: among all rows, and among the members.
+    """Each seed's nearest other rows: among all rows, and among the members.
 
     One pass over the distances serves both.
     """
     half_norms = np.einsum("ij,ij->i", x, x) / 2
     among_all, among_own = [], []
-    for start in range(0, len(members), _BLOCK_ROWS):
-        block = members[start : start + _BLOCK_ROWS]
+    for start in range(0, len(seeds), _BLOCK_ROWS):
+        block = seeds[start : start + _BLOCK_ROWS]
         distances = half_norms - x[block] @ x.T  # in the order of the true ones
         distances[np.arange(len(block)), block] = np.inf
         among_own.append(members[_smallest(distances[:, members], min(count, len(members) - 1))])

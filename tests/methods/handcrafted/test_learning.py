@@ -81,7 +81,7 @@ def test_adasyn_neighbours_match_scikit_learn(monkeypatch):
     x, y = two_classes(share=0.3, columns=20)
     order = np.random.default_rng(0).permutation(len(x))
     x, members = x[order], np.flatnonzero(y[order])
-    among_all, among_own = adasyn.nearest_neighbours(x, members, 5)
+    among_all, among_own = adasyn.nearest_neighbours(x, members, members, 5)
     np.testing.assert_array_equal(among_all, NearestNeighbors().fit(x).kneighbors()[1][members])
     np.testing.assert_array_equal(
         among_own, members[NearestNeighbors().fit(x[members]).kneighbors()[1]]
@@ -92,6 +92,18 @@ def test_adasyn_balances_where_the_classes_meet():
     x = np.r_[np.linspace(0, 1, 10), np.linspace(10, 11, 10), np.linspace(9, 12, 80)][:, None]
     rows, label = adasyn.synthetic_rows(x, np.arange(100) < 20, 5, np.random.default_rng(0))
     assert (len(np.unique(rows)), label) == (60, True)
+    assert 10 <= rows.min() < rows.max() <= 11
+
+
+def test_adasyn_searches_around_a_bounded_number_of_rows(monkeypatch):
+    monkeypatch.setattr(adasyn, "_MOST_SEEDS", 12)
+    searched, search = [], adasyn.nearest_neighbours
+    monkeypatch.setattr(
+        adasyn, "nearest_neighbours", lambda *x: searched.append(len(x[1])) or search(*x)
+    )
+    x = np.r_[np.linspace(9, 12, 80), np.linspace(0, 1, 10), np.linspace(10, 11, 10)][:, None]
+    rows, label = adasyn.synthetic_rows(x, np.arange(100) >= 80, 5, np.random.default_rng(0))
+    assert (searched, len(rows), label) == ([12], 60, True)
     assert 10 <= rows.min() < rows.max() <= 11
 
 
