@@ -18,7 +18,12 @@ from octdl.files import read_json, write_json
 from octdl.imaging.intensity import IntensityMap
 from octdl.methods.base import Graph, Method, Monitor
 from octdl.methods.bundle import GRAPH, read_manifest, read_seen
-from octdl.methods.hardware import best_memory_format, plain_float32, reusing_memory
+from octdl.methods.hardware import (
+    best_memory_format,
+    in_cached_parts,
+    plain_float32,
+    reusing_memory,
+)
 from octdl.methods.modules import FromPixels, save_weights
 from octdl.methods.scorer import RoiScorer
 from octdl.methods.trainer import build_trainer, device_of, run_trainer
@@ -104,7 +109,8 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
     def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:
         self.network.eval()
         with reusing_memory(), plain_float32():
-            logits = [self.network(x.images(self.input_size, self._device)) for x in batches]
+            images = (x.images(self.input_size, self._device) for x in batches)
+            logits = [self.network(part) for x in images for part in in_cached_parts(x)]
         return torch.cat(logits).softmax(dim=1).cpu().double().numpy()
 
     def learning_curves(self) -> list[dict[str, float]]:

@@ -15,6 +15,8 @@ from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.outlines import Outlines, along
 from octdl.progress import Report
 
+DIVERGED = "Training diverged: the scores are NaN. Lower method.learning_rate."
+
 _PLACES = 9  # along a B-scan, for its picture
 _LEAST_PART_PX = 64
 
@@ -118,7 +120,7 @@ class RoiScorer(Scorer):
         if not len(boxes):
             return np.empty((0, self.class_count))
         if np.isnan(probabilities := self.probabilities(batches())).any():
-            raise InputError("Training diverged: the scores are NaN. Lower method.learning_rate.")
+            raise InputError(DIVERGED)
         return probabilities
 
 

@@ -77,6 +77,11 @@ def device_of(arguments: Mapping[str, Any]) -> torch.device:
     return build_trainer(arguments, logger=False).strategy.root_device
 
 
+def may_fuse(trainer: Trainer) -> bool:
+    """Lightning cannot clip gradients for a fused optimiser."""
+    return not trainer.gradient_clip_val
+
+
 def run_trainer(
     trainer: Trainer, module: LightningModule, arguments: Mapping[str, Any], **options: Any
 ) -> None:

@@ -15,9 +15,10 @@ from octdl.evaluation.metrics import values_by
 from octdl.evaluation.outcomes import Outcomes
 from octdl.files import replacing
 from octdl.methods.base import Monitor
+from octdl.methods.trainer import may_fuse
 from octdl.settings import Fraction, Settings
 
-_SAMPLE_ROIS = 16
+_SAMPLE_ROIS = 8
 _REMEMBERED = ("best_state", "curves", "_best_loss", "_stale_checks")
 
 
@@ -60,7 +61,7 @@ class Training(LightningModule):
         self.best_state: dict[str, torch.Tensor] | None = None
         """The network when its validation loss was lowest."""
         self.curves: list[dict[str, float]] = []
-        self._best_loss, self._stale_checks = math.inf, 0
+        self._best_loss, self._best_step, self._stale_checks = math.inf, -1, 0
         self._validated: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
@@ -76,7 +77,7 @@ class Training(LightningModule):
         optimizer = torch.optim.Adam(
             groups,
             lr=recipe.learning_rate,
-            fused=not self.trainer.gradient_clip_val,  # Lightning cannot clip for a fused one
+            fused=may_fuse(self.trainer),
         )
         self._scheduler = recipe.plateau and ReduceLROnPlateau(
             optimizer,
@@ -101,6 +102,8 @@ class Training(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["training"] = {name: getattr(self, name) for name in _REMEMBERED}
+        if self._best_step == self.global_step:  # shared tensors are written once
+            checkpoint["training"]["best_state"] = self.network.state_dict()
         checkpoint["scheduler"] = self._scheduler and self._scheduler.state_dict()
         checkpoint["should_stop"] = self.trainer.should_stop
 
@@ -164,7 +167,7 @@ class Training(LightningModule):
         """Keep the best weights, lower the learning rate on a plateau, and stop in the end."""
         self._stale_checks += 1
         if loss < self._best_loss:
-            self._best_loss, self._stale_checks = loss, 0
+            self._best_loss, self._best_step, self._stale_checks = loss, self.global_step, 0
             self.best_state = {k: v.clone() for k, v in self.network.state_dict().items()}
         if self._scheduler:
             self._scheduler.step(loss)

@@ -129,6 +129,20 @@ def test_bf16_needs_hardware_for_it(monkeypatch, features, precision):
     assert hardware.best_precision(torch.device("cpu")) == precision
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("backbone", ["test_vit", "test_convnext", "swin_tiny_patch4_window7_224"])
+def test_linear_layers_give_the_same_through_one_dnn(backbone):
+    torch.manual_seed(0)
+    network = timm.create_model(backbone).eval()
+    images = torch.rand(2, *network.pretrained_cfg["input_size"])
+    with torch.inference_mode():
+        expected = network(images)
+        with hardware.LinearByOneDnn(), torch.autograd.profiler.profile() as profile:
+            found = network(images)
+    assert "aten::mkldnn_linear" in {event.key for event in profile.key_averages()}
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize(("name", "save"), [("a, b.safetensors", save_file), ("a.pth", torch.save)])
 def test_training_starts_from_a_local_file(fit, tmp_path, name, save):
     source = timm.create_model("test_resnet", num_classes=7)

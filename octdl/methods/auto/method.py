@@ -33,7 +33,7 @@ from octdl.methods.base import Graph, Method, Monitor
 from octdl.methods.bundle import GRAPH
 from octdl.methods.hardware import plain_float32, reusing_memory
 from octdl.methods.modules import FromPixels, save_weights
-from octdl.methods.scorer import Scores
+from octdl.methods.scorer import DIVERGED, Scores
 from octdl.methods.trainer import build_trainer, device_of, run_trainer
 from octdl.networks.detectors import Heads
 from octdl.progress import Report, say, within
@@ -159,7 +159,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
         training.release()
         self.heads.to(self._device, torch.float32).eval()
         if not self.heads.weight.isfinite().all():
-            raise InputError("Training diverged: the scores are NaN. Lower method.learning_rate.")
+            raise InputError(DIVERGED)
         return training.curves
 
     def _new_heads(self, channels: int) -> Heads:

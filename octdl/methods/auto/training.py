@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from octdl.methods.auto.plan import AutoSettings
 from octdl.methods.base import Monitor
+from octdl.methods.trainer import may_fuse
 from octdl.networks.detectors import Heads
 
 _DRAWS_PER_EPOCH = 128, 1024  # the number of B-scans, within these bounds
@@ -51,7 +52,7 @@ class HeadTraining(LightningModule):
             self.parameters(),
             self._settings.learning_rate,
             weight_decay=_WEIGHT_DECAY,
-            fused=not self.trainer.gradient_clip_val,  # Lightning cannot clip for a fused one
+            fused=may_fuse(self.trainer),
         )
         steps = max(self.trainer.estimated_stepping_batches, 1)
 
