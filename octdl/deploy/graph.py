@@ -28,7 +28,7 @@ def write_graph(graph: Graph) -> None:
             )
     except torch.onnx.OnnxExporterError as error:
         raise InputError(
-            f"PyTorch cannot turn this network into ONNX: {first_line(error)}."
+            f"PyTorch cannot turn this network into ONNX: {first_line(error.__cause__ or error)}."
         ) from error
     finally:
         logging.disable(logging.NOTSET)
