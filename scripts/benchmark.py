@@ -2,7 +2,11 @@
 
 Every side is a fresh process, timed from its start to its end. A study has five folds, and all
 sides have the same network, folds, batch size and epochs, with no pretrained weights and no
-test-time augmentation. With --accelerator cuda it is meant to take under ten minutes.
+test-time augmentation.
+
+With --accelerator cuda, the default is the two studies against the expert. A side then takes about
+4,000 steps of resnet and 900 of xception, which is under ten minutes in all unless a step takes
+over 25 and 150 ms.
 """
 
 import argparse
@@ -16,6 +20,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import imagecodecs
+import numpy as np
 import pandas as pd
 from PIL import Image
 
@@ -28,7 +33,7 @@ from octdl.study.overrides import composed
 # Frames per phantom volume, of which there are 20, and epochs.
 WORK = {
     "cpu": {"resnet": (4, 5), "xception": (4, 3)},
-    "cuda": {"resnet": (4, 2), "xception": (8, 4)},
+    "cuda": {"resnet": (25, 10), "xception": (25, 10)},
 }
 SETTINGS = {
     "resnet": ["method.learning_rate=1e-3"],
@@ -75,6 +80,7 @@ def study(method: str, arguments: argparse.Namespace, folder: Path) -> None:
     epochs = arguments.epochs or epochs
     settings = [f"trainer.max_epochs={epochs}", f"trainer.accelerator={arguments.accelerator}"]
     settings += [f"method={method}", f"method.patience={epochs}", *SETTINGS[method]]
+    settings += arguments.settings
     ours_s, _ = run(*OCTDL, "train", table, "--out", out, *settings)
     results = octdl.Study(out)
     auc = results.table("folds").query("level == 'bscan' and metric == 'auc'")["value"].mean()
@@ -87,23 +93,24 @@ def study(method: str, arguments: argparse.Namespace, folder: Path) -> None:
 def store(arguments: argparse.Namespace, folder: Path) -> None:
     table = phantom_as_png(folder / "data", frames=25)
     files = [table.parent / path for path in pd.read_csv(table)["path"]]
-    marks = [time.perf_counter()]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda file: imagecodecs.png_decode(file.read_bytes()).shape, files))
-    marks.append(time.perf_counter())
-    own = Store(folder / "cache", SurfaceSettings(**composed([])["data"]["surface"]))
     scans = [(str(file), ReaderSettings()) for file in files]
-    volumes = own.decoded(dict(zip(own.digests(scans), scans, strict=True))).values()
-    marks.append(time.perf_counter())
-    own.measured([(volume, volume.shape[1:]) for volume in volumes])
-    decoding, storing, measuring = pd.Series([*marks, time.perf_counter()]).diff()[1:]
+    surface = SurfaceSettings(**composed([])["data"]["surface"])
+
+    def seconds() -> np.ndarray:
+        with TemporaryDirectory(dir=folder) as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
+            marks = [time.perf_counter()]
+            list(pool.map(lambda file: imagecodecs.png_decode(file.read_bytes()).shape, files))
+            marks.append(time.perf_counter())
+            own = Store(Path(cache), surface)
+            volumes = own.decoded(dict(zip(own.digests(scans), scans, strict=True))).values()
+            marks.append(time.perf_counter())
+            own.measured([(volume, volume.shape[1:]) for volume in volumes])
+            return np.diff([*marks, time.perf_counter()])
+
+    decoding, storing, measuring = np.median([seconds() for _ in range(5)], axis=0)
     row(f"Storing {len(files)} PNGs", "decoding alone", decoding, storing)
-    row(
-        "The same with surfaces and the audit's measures",
-        "decoding alone",
-        decoding,
-        storing + measuring,
-    )
+    measured = "The same with surfaces and the audit's measures"
+    row(measured, "decoding alone", decoding, storing + measuring)
 
 
 def start(arguments: argparse.Namespace, folder: Path) -> None:
@@ -119,18 +126,21 @@ def start(arguments: argparse.Namespace, folder: Path) -> None:
 def main() -> None:
     parts = ["resnet", "xception", "store", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--parts", nargs="+", choices=parts)
     parser.add_argument(
         "--sides",
         nargs="+",
         choices=["obvious", "expert", "compiled"],
-        default=["obvious", "expert"],
         help="compiled is expert with torch.compile",
     )
     parser.add_argument("--data", type=Path, help="a table of 8-bit images in two classes")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--accelerator", choices=WORK, default="cpu")
+    parser.add_argument("--settings", nargs="+", default=[], help="octdl's, such as processes=5")
     arguments = parser.parse_args()
+    on_cpu = arguments.accelerator == "cpu"
+    arguments.parts = arguments.parts or (parts if on_cpu else list(SETTINGS))
+    arguments.sides = arguments.sides or (["obvious", "expert"] if on_cpu else ["expert"])
 
     print(f"{platform.machine()}, {os.cpu_count()} cores, {arguments.accelerator}\n")
     print("| Work | Baseline | Baseline, s | octdl, s | Ratio | |\n|---|---|---|---|---|---|")
