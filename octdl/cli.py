@@ -1,6 +1,8 @@
 """The `octdl` command. Each subcommand imports what it needs, so that help is instant."""
 
 import argparse
+import atexit
+import gc
 import io
 import re
 import sys
@@ -27,6 +29,7 @@ _DEMO_SETTINGS = (
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label need not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or Python spends seconds collecting what the exit frees anyway
     parser = make_parser()
     argv = (sys.argv[1:] if argv is None else argv) or ["--help"]
     # Settings may stand on either side of --out, where argparse leaves the later ones over.

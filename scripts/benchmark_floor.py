@@ -13,7 +13,7 @@ import timm
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from octdl.methods.hardware import reusing_memory
+from octdl.memory import reusing_memory
 from octdl.networks.resnet import StripResNet
 
 

@@ -130,6 +130,10 @@ class FoldDataModule(LightningDataModule):
         images = self._resident.index_select(0, batch.rows)
         return flipped(images, batch.flip) if self._flip else images, self._labels[batch.scan]
 
+    def teardown(self, stage: str) -> None:
+        """Lightning's cycles of references would keep the images into later folds."""
+        self._resident = None
+
     def _loader(self, batches: Iterable[np.ndarray]) -> DataLoader[Crops]:
         return DataLoader(
             self._crops if self._resident is None else _RowFinder(self._crops.boxes),  # type: ignore[arg-type]

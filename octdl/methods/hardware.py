@@ -1,7 +1,5 @@
 """Getting the most from whichever device there is."""
 
-import ctypes
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -14,8 +12,6 @@ from torch.overrides import TorchFunctionMode
 
 _CACHED_PIXELS = 3 << 17
 _LEAST_ROWS = 32  # for which handing a product to oneDNN pays
-# Parameters of glibc's mallopt, from malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
@@ -69,23 +65,3 @@ def _mkl_is_slow() -> bool:
     features = torch.cpu.get_capabilities()
     wanted = ("sse4a", "avx512_f")  # only AMD has the first
     return all(map(features.get, wanted)) and torch.backends.mkldnn.is_available()
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Have glibc keep freed memory until the block ends, up to its largest size for that.
-
-    It otherwise hands tensors back to the system, and faulting those pages in again takes a third
-    of a training step on the CPU. Larger tensors get huge pages, which are few enough to fault.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    libc.mallopt(_M_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)  # where glibc's own tuning settles
-        libc.malloc_trim(0)

@@ -16,13 +16,13 @@ from octdl.data.layouts import Layout
 from octdl.errors import InputError
 from octdl.files import read_json, write_json
 from octdl.imaging.intensity import IntensityMap
+from octdl.memory import reusing_memory
 from octdl.methods.base import Graph, Method, Monitor
 from octdl.methods.bundle import GRAPH, read_manifest, read_seen
 from octdl.methods.hardware import (
     best_memory_format,
     in_cached_parts,
     plain_float32,
-    reusing_memory,
 )
 from octdl.methods.modules import FromPixels, save_weights
 from octdl.methods.scorer import RoiScorer
@@ -102,8 +102,6 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
         with reusing_memory():
             run_trainer(trainer, training, self.trainer_arguments, **options)
         self._curves = training.curves
-        if training.best_state:
-            self.network.load_state_dict(training.best_state)
         self._move_to(trainer.strategy.root_device)
 
     def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:

@@ -163,6 +163,14 @@ class Training(LightningModule):
         self.log_dict({"val/loss": loss} | {k: v for k, v in logged.items() if not math.isnan(v)})
         self._respond_to(loss)
 
+    def teardown(self, stage: str) -> None:
+        """Leave the network at its best, and let go of it before Lightning's cycles would."""
+        if self.best_state:
+            self.network.load_state_dict(self.best_state)
+        self.network.zero_grad()
+        self.trainer.optimizers, self._scheduler = [], None
+        del self.network, self.best_state
+
     def _respond_to(self, loss: float) -> None:
         """Keep the best weights, lower the learning rate on a plateau, and stop in the end."""
         self._stale_checks += 1

@@ -20,6 +20,7 @@ from octdl.data.scans import LabelledScans
 from octdl.errors import InputError, first_line
 from octdl.evaluation.aggregation import units_by_level
 from octdl.files import read_json, write_json
+from octdl.memory import reusing_memory
 from octdl.progress import Report, progress, say
 from octdl.study.admission import check_name
 from octdl.study.folder import Fit, StudyFolder
@@ -64,7 +65,7 @@ class Worker:
     def run(self, tasks: Sequence[tuple[Fit, Job]]) -> None:
         """First the fits that nobody is running. Then it waits for the rest, and takes over."""
         done, busy = 0, []
-        with progress() as report:
+        with progress() as report, reusing_memory():
 
             def attempt(fit: Fit, job: Job, timeout_s: float) -> None:
                 nonlocal done

@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -175,6 +177,23 @@ def test_loading_weights_runs_no_code(fit, tmp_path):
 def test_a_transformer_gets_a_size_it_accepts(fit, size, expected):
     method, _, _ = fit(*QUICK_XCEPTION, "method.backbone=test_vit", f"method.input_size={size}")
     assert method.input_size == (expected, expected)
+
+
+def test_a_finished_fit_frees_its_tensors_without_the_garbage_collector(fit, monkeypatch):
+    held = []
+
+    def remember(module):
+        (optimizer,), weight = module.trainer.optimizers, module.network.head.weight
+        moment, best = optimizer.state[weight]["exp_avg"], module.best_state["head.weight"]
+        held.extend(map(weakref.ref, (weight, moment, best, module.trainer.datamodule._resident)))
+
+    monkeypatch.setattr(training.Training, "on_train_end", remember)
+    gc.disable()
+    try:
+        fit(*QUICK_RESNET)
+        assert [x() is None for x in held] == [True] * 4
+    finally:
+        gc.enable()
 
 
 def test_divergence_is_an_error_not_a_blank(fit, scans):

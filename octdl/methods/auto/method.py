@@ -16,6 +16,7 @@ from octdl.data.scans import Bscan, LabelledScans
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import balanced_weights
 from octdl.files import write_json, write_text
+from octdl.memory import reusing_memory
 from octdl.methods.auto.calibration import calibration
 from octdl.methods.auto.encoders import Encoders
 from octdl.methods.auto.plan import (
@@ -31,7 +32,7 @@ from octdl.methods.auto.training import Examples, HeadTraining
 from octdl.methods.backbones import Backbone
 from octdl.methods.base import Graph, Method, Monitor
 from octdl.methods.bundle import GRAPH
-from octdl.methods.hardware import plain_float32, reusing_memory
+from octdl.methods.hardware import plain_float32
 from octdl.methods.modules import FromPixels, save_weights
 from octdl.methods.scorer import DIVERGED, Scores
 from octdl.methods.trainer import build_trainer, device_of, run_trainer
@@ -156,7 +157,6 @@ class Auto(PatchScorer, Method[AutoSettings]):
             examples = self._examples(data, left_out, seed, monitor.report)
             training = HeadTraining(self.heads, examples, self.settings, monitor, seed)
             run_trainer(trainer, training, self.trainer_arguments)
-        training.release()
         self.heads.to(self._device, torch.float32).eval()
         if not self.heads.weight.isfinite().all():
             raise InputError(DIVERGED)

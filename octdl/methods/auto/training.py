@@ -97,7 +97,7 @@ class HeadTraining(LightningModule):
         done = self.global_step / max(self.trainer.estimated_stepping_batches, 1)
         self._monitor.report(done, f"epoch {self.current_epoch + 1}")
 
-    def release(self) -> None:
+    def teardown(self, stage: str) -> None:
         """Free the patches now. Lightning's cycles of references would keep them for a while."""
         del self._examples
 
