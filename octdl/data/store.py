@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
@@ -123,16 +123,10 @@ class Store:
         self, scans: Mapping[str, tuple[str, ReaderSettings]]
     ) -> dict[str, StoredVolume | InputError]:
         """By digest, each scan's entry or why it cannot be read. Only missing ones are decoded."""
-
-        def entry(digest: str) -> StoredVolume | InputError:
-            try:
-                return self._decoded(digest, *scans[digest])
-            except InputError as error:
-                return error
-
         for kind in ("pixels", "ascans"):  # another process may be writing a recent one
             remove_drafts(self._folder / kind, older_than_s=3600)
-        entries = in_parallel(entry, list(scans), "Reading scans")
+        work, missing = partial(_entry, self._surfaces), sum(not self.holds(x) for x in scans)
+        entries = in_parallel(work, list(scans.items()), "Reading scans", frames=missing)
         write_json(self._index_file, self._index)
         return dict(zip(scans, entries, strict=True))
 
@@ -148,26 +142,36 @@ class Store:
         in_parallel(work, missing, "Finding surfaces", frames=frames)
         return volumes
 
-    def _decoded(self, digest: str, scan: str, settings: ReaderSettings) -> StoredVolume:
-        about_file = self._folder / "about" / f"{digest}.json"
-        if not about_file.exists():  # written last, so it vouches for the arrays
-            volume = read_scan(Path(scan), settings)
-            if volume.ascans is not None:
-                ascans = np.ascontiguousarray(volume.ascans, np.complex64)
-                write_array(self._folder / "ascans" / f"{digest}.npy", ascans)
-            write_array(
-                self._folder / "pixels" / f"{digest}.npy", pixels := storable(volume.pixels)
-            )
-            about = {
-                name: getattr(volume, name)
-                for name in ("axial_um", "lateral_um", "has_burnt_in_text")
-            }
-            about |= {"shape": pixels.shape, "dtype": pixels.dtype.name}
-            about |= {"format": format_of(files_of(Path(scan))[0])}
-            write_json(about_file, about | {"has_ascans": volume.ascans is not None})
-        about = read_json(about_file)
-        about["shape"] = tuple(about["shape"])
-        return StoredVolume(surfaces=self._surfaces, digest=digest, **about)
+
+def _entry(
+    surfaces: Path, request: tuple[str, tuple[str, ReaderSettings]]
+) -> StoredVolume | InputError:
+    folder, (digest, (scan, settings)) = surfaces.parent, request
+    about_file = folder / "about" / f"{digest}.json"
+    if not about_file.exists():  # written last, so it vouches for the arrays
+        try:
+            write_json(about_file, _decode(Path(scan), settings, folder, digest))
+        except InputError as error:
+            return error
+    about = read_json(about_file)
+    about["shape"] = tuple(about["shape"])
+    return StoredVolume(surfaces=surfaces, digest=digest, **about)
+
+
+def _decode(scan: Path, settings: ReaderSettings, folder: Path, digest: str) -> dict[str, Any]:
+    """Store the scan's arrays, and say what they are."""
+    volume = read_scan(scan, settings)
+    if volume.ascans is not None:
+        ascans = np.ascontiguousarray(volume.ascans, np.complex64)
+        write_array(folder / "ascans" / f"{digest}.npy", ascans)
+    write_array(folder / "pixels" / f"{digest}.npy", pixels := storable(volume.pixels))
+    return {
+        **{name: getattr(volume, name) for name in ("axial_um", "lateral_um", "has_burnt_in_text")},
+        "shape": pixels.shape,
+        "dtype": pixels.dtype.name,
+        "format": format_of(files_of(scan)[0]),
+        "has_ascans": volume.ascans is not None,
+    }
 
 
 def _reshaped(volume: StoredVolume, shape: tuple[int, ...]) -> StoredVolume:

@@ -82,3 +82,11 @@ def test_floats_and_integers_do_not_mix(tmp_path):
     table = write_data(tmp_path, [tissue(), tissue().astype(np.float32)], ["a", "b"])
     with pytest.raises(InputError, match="no intensity scale"):
         stored(table, tmp_path / "cache")
+
+
+def test_a_damaged_file_is_named_when_processes_decode(table, tmp_path, monkeypatch):
+    monkeypatch.setattr("octdl.progress._FRAMES_FOR_PROCESSES", 1)
+    (table.parent / "001.tif").write_bytes(b"not a picture")
+    with pytest.raises(InputError, match=r"001\.tif cannot be read"):
+        stored(table, tmp_path / "cache")
+    assert len(list(tmp_path.glob("cache/pixels/*.npy"))) == 1
