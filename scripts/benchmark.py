@@ -15,6 +15,7 @@ import platform
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,17 +44,22 @@ BASELINES = Path(__file__).with_name("baselines.py")
 OCTDL = "-m", "octdl"
 
 
-def phantom_as_png(folder: Path, frames: int) -> Path:
-    """One file per B-scan, so that the obvious loader need not decode a whole stack per draw."""
-    volumes = simulate(folder, patients=15, frames=frames, depth_px=512, width_px=1000, seed=0)
-    rows = []
+def as_png(volumes: Path) -> Path:
+    """The table of the same scans as one file per B-scan, in `png` beside them."""
+    rows, folder = [], volumes.with_name("png")
+    folder.mkdir()
     for volume in pd.read_csv(volumes).itertuples():
-        for frame, pixels in enumerate(octdl.read(folder / volume.path).pixels):
+        for frame, pixels in enumerate(octdl.read(volumes.parent / volume.path).pixels):
             name = f"{Path(volume.path).stem}_{frame}.png"
             Image.fromarray(pixels).save(folder / name)
             rows.append({"path": name, "label": volume.label, "patient": volume.patient})
     pd.DataFrame(rows).to_csv(folder / "frames.csv", index=False)
     return folder / "frames.csv"
+
+
+def phantom_as_png(folder: Path, frames: int) -> Path:
+    """So that the obvious loader need not decode a whole stack per draw."""
+    return as_png(simulate(folder, patients=15, frames=frames, depth_px=512, width_px=1000, seed=0))
 
 
 def run(*arguments) -> tuple[float, str]:
@@ -76,18 +82,23 @@ def row(work: str, baseline: str, theirs_s: float, ours_s: float, note: str = ""
 
 def study(method: str, arguments: argparse.Namespace, folder: Path) -> None:
     frames, epochs = WORK[arguments.accelerator][method]
-    table, out = arguments.data or phantom_as_png(folder / "data", frames), folder / "study"
-    epochs = arguments.epochs or epochs
-    settings = [f"trainer.max_epochs={epochs}", f"trainer.accelerator={arguments.accelerator}"]
+    table = arguments.data or phantom_as_png(folder / "data", frames)
+    epochs, device = arguments.epochs or epochs, arguments.accelerator
+    settings = [f"trainer.max_epochs={epochs}", f"trainer.accelerator={device}"]
     settings += [f"method={method}", f"method.patience={epochs}", *SETTINGS[method]]
-    settings += arguments.settings
-    ours_s, _ = run(*OCTDL, "train", table, "--out", out, *settings)
+    ours_s, theirs = [], defaultdict(list)
+    for out in (folder / f"study{number}" for number in range(arguments.repeats)):
+        ours_s.append(run(*OCTDL, "train", table, "--out", out, *settings, *arguments.settings)[0])
+        for side in arguments.sides:
+            theirs[side].append(run(BASELINES, side, method, table, out, epochs, device))
     results = octdl.Study(out)
     auc = results.table("folds").query("level == 'bscan' and metric == 'auc'")["value"].mean()
     work = f"`{method}`, {len(results.predictions)} B-scans, {epochs} epochs"
-    for side in arguments.sides:
-        theirs_s, theirs = run(BASELINES, side, method, table, out, epochs, arguments.accelerator)
-        row(work, side, theirs_s, ours_s, f"AUC {float(theirs):.2f} and {auc:.2f}")
+    for side, runs in theirs.items():
+        theirs_s, aucs = np.array(runs, float).T
+        ratios = ", ".join(f"{x:.2f}" for x in theirs_s / ours_s)
+        note = f"AUC {aucs[-1]:.2f} and {auc:.2f}; by round {ratios}"
+        row(work, side, np.median(theirs_s), np.median(ours_s), note)
 
 
 def store(arguments: argparse.Namespace, folder: Path) -> None:
@@ -135,6 +146,7 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, help="a table of 8-bit images in two classes")
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--repeats", type=int, default=1, help="of a study; the sides take turns")
     parser.add_argument("--accelerator", choices=WORK, default="cpu")
     parser.add_argument("--settings", nargs="+", default=[], help="octdl's, such as processes=5")
     arguments = parser.parse_args()

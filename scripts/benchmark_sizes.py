@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
-from benchmark import OCTDL, run
+from benchmark import OCTDL, as_png, run
 
 import octdl
 from octdl.data.simulate import simulate
@@ -35,11 +35,12 @@ SMALL = {
 }
 
 
-def measure(size, methods, folder):
+def measure(size, methods, png, folder):
     patients, frames, depth, width = SIZES[size]
     table = simulate(
         folder, patients=patients, frames=frames, depth_px=depth, width_px=width, seed=0
     )
+    table, scans = (as_png(table), folder / "png") if png else (table, folder / "scans")
     study, model = folder / "study", folder / "model"
     yield "`inspect`", run(*OCTDL, "inspect", table, "--out", folder / "check")[0]
     common = ["fold=0", "trainer.max_epochs=1"]
@@ -56,9 +57,9 @@ def measure(size, methods, folder):
         yield f"A fit of `{method}`", record["seconds"]
     yield "`report`", run(*OCTDL, "report", study)[0]
     yield "`export`", run(*OCTDL, "export", study, "--method", methods[0], "--out", model)[0]
-    yield "`predict`", run(*OCTDL, "predict", model, folder / "scans", "--out", folder / "out")[0]
+    yield "`predict`", run(*OCTDL, "predict", model, scans, "--out", folder / "out")[0]
     started = time.perf_counter()
-    octdl.load_model(model).predict(folder / "scans")
+    octdl.load_model(model).predict(scans)
     yield "`model.predict`", time.perf_counter() - started
 
 
@@ -67,10 +68,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", type=int, default=range(len(SIZES)), help="from 0")
     parser.add_argument("--methods", nargs="+", default=every, help="the first is exported")
+    parser.add_argument("--png", action="store_true", help="a file per B-scan, not per volume")
     arguments, seconds = parser.parse_args(), {}
     for size in (list(SIZES)[number] for number in arguments.sizes):
         with TemporaryDirectory() as name:
-            for work, taken in measure(size, arguments.methods, Path(name)):
+            for work, taken in measure(size, arguments.methods, arguments.png, Path(name)):
                 seconds.setdefault(size, {})[work] = taken
                 print(f"{size}: {work}: {taken:.1f} s", flush=True)
     print(pd.DataFrame(seconds).round(1).to_string())
