@@ -19,11 +19,7 @@ from octdl.imaging.intensity import IntensityMap
 from octdl.memory import reusing_memory
 from octdl.methods.base import Graph, Method, Monitor
 from octdl.methods.bundle import GRAPH, read_manifest, read_seen
-from octdl.methods.hardware import (
-    best_memory_format,
-    in_cached_parts,
-    plain_float32,
-)
+from octdl.methods.hardware import best_memory_format, in_cached_parts, plain_float32
 from octdl.methods.modules import FromPixels, save_weights
 from octdl.methods.scorer import RoiScorer
 from octdl.methods.trainer import build_trainer, device_of, run_trainer
