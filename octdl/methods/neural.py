@@ -95,8 +95,7 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
         training = Training(self.network, settings, data.train_counts, monitor, data.seed)
         last = monitor.checkpoint if monitor.checkpoint and monitor.checkpoint.exists() else None
         options = {"datamodule": data, "ckpt_path": last, "weights_only": True}
-        with reusing_memory():
-            run_trainer(trainer, training, self.trainer_arguments, **options)
+        run_trainer(trainer, training, self.trainer_arguments, **options)
         self._curves = training.curves
         self._move_to(trainer.strategy.root_device)
 

@@ -16,7 +16,6 @@ from octdl.data.scans import Bscan, LabelledScans
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import balanced_weights
 from octdl.files import write_json, write_text
-from octdl.memory import reusing_memory
 from octdl.methods.auto.calibration import calibration
 from octdl.methods.auto.encoders import Encoders
 from octdl.methods.auto.plan import (
@@ -153,10 +152,9 @@ class Auto(PatchScorer, Method[AutoSettings]):
     ) -> list[dict[str, float]]:
         """Make new heads and train them. Returns the learning curves."""
         trainer = build_trainer(self.trainer_arguments, logger=monitor.logger)
-        with reusing_memory():
-            examples = self._examples(data, left_out, seed, monitor.report)
-            training = HeadTraining(self.heads, examples, self.settings, monitor, seed)
-            run_trainer(trainer, training, self.trainer_arguments)
+        examples = self._examples(data, left_out, seed, monitor.report)
+        training = HeadTraining(self.heads, examples, self.settings, monitor, seed)
+        run_trainer(trainer, training, self.trainer_arguments)
         self.heads.to(self._device, torch.float32).eval()
         if not self.heads.weight.isfinite().all():
             raise InputError(DIVERGED)
