@@ -117,7 +117,7 @@ class Store:
         return in_parallel(digest, scans, "Checking scans")
 
     def holds(self, digest: str) -> bool:
-        return (self._folder / "about" / f"{digest}.json").exists()
+        return _about_file(self._folder, digest).exists()
 
     def decoded(
         self, scans: Mapping[str, tuple[str, ReaderSettings]]
@@ -143,12 +143,17 @@ class Store:
         return volumes
 
 
+def _about_file(folder: Path, digest: str) -> Path:
+    """It is written last, so it vouches for the arrays."""
+    return folder / "about" / f"{digest}.json"
+
+
 def _entry(
     surfaces: Path, request: tuple[str, tuple[str, ReaderSettings]]
 ) -> StoredVolume | InputError:
     folder, (digest, (scan, settings)) = surfaces.parent, request
-    about_file = folder / "about" / f"{digest}.json"
-    if not about_file.exists():  # written last, so it vouches for the arrays
+    about_file = _about_file(folder, digest)
+    if not about_file.exists():
         try:
             write_json(about_file, _decode(Path(scan), settings, folder, digest))
         except InputError as error:
