@@ -1,4 +1,6 @@
 import os
+import tarfile
+from pathlib import Path
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other workers have the other cores
     os.environ["OMP_NUM_THREADS"] = "1"
@@ -18,6 +20,14 @@ def phantom(tmp_path_factory):
     """The label table of 12 small patients. Tests must not change it or its scans."""
     folder = tmp_path_factory.mktemp("phantom")
     return simulate(folder, patients=12, frames=3, depth_px=96, width_px=160, seed=0)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A folder with what version 0.3.0 wrote, as `study/test_formats.py` describes."""
+    with tarfile.open(Path(__file__).with_name("format2.tar.xz")) as archive:
+        archive.extractall(tmp_path / "released", filter="data")
+    return tmp_path / "released"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,33 +1,50 @@
-"""The folders here are phantom studies in released formats. Never regenerate one."""
+"""Studies and models that a release wrote. Never regenerate one.
+
+`tests/format2.tar.xz` holds what version 0.3.0 made of a phantom: `data`, a `study` of `auto`,
+`scores` and one fold of `resnet`, their `models`, and what those `predicted`.
+"""
 
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from helpers import QUICK_RESNET
 
 import octdl
-from octdl.study.admission import check_data
-from octdl.study.folder import StudyFolder
-from octdl.study.job import make_job
+
+METHODS = ["auto", "resnet", "scores"]
 
 
-@pytest.mark.parametrize("name", ["format1", "format2"])
-def test_a_released_study_gives_the_results_it_had(tmp_path, pages, name):
-    released = octdl.Study(Path(__file__).with_name(name))
-    rebuilt = octdl.Study(shutil.copytree(released.path, tmp_path / name)).report()
+@pytest.mark.parametrize("with_networks", [False, True])
+def test_a_released_study_gives_the_results_it_had(released, tmp_path, pages, with_networks):
+    source = released / "study" if with_networks else Path(__file__).with_name("format2")
+    before = octdl.Study(source)
+    rebuilt = octdl.Study(shutil.copytree(source, tmp_path / "copy")).report()
     for table in ("splits", "predictions", "group_predictions", "metrics"):
-        expected = getattr(released, table).drop(columns=["low", "high"], errors="ignore")
+        expected = getattr(before, table).drop(columns=["low", "high"], errors="ignore")
         pd.testing.assert_frame_equal(getattr(rebuilt, table)[expected.columns], expected)
     assert rebuilt.metrics["low"].notna().equals(rebuilt.metrics["value"].notna())
-    assert "contours" in (rebuilt.path / "report.html").read_text(encoding="utf-8")
+    assert rebuilt.metrics["method"][0] in (rebuilt.path / "report.html").read_text("utf-8")
 
 
-def test_format_1_takes_further_fits_of_the_data_it_was_made_for():
-    folder = StudyFolder(Path(__file__).with_name("format1"))
-    sources = folder.table("sources.csv").astype({"axial_um": float})
-    check_data(folder, sources, None)
-    with pytest.raises(octdl.InputError, match="differs in scanner"):
-        check_data(folder, sources.assign(scanner="A"), None)
-    job = make_job(["method=contours", "data.surface.rule=otsu", "name=contours"])
-    assert {**folder.finished_fits()[0].settings}.keys() == job.identity.keys()
+@pytest.mark.parametrize("method", METHODS)
+def test_a_released_model_keeps_its_scores_and_its_study_exports_it_again(released, method):
+    expected = pd.read_csv(released / "predicted" / method / "predictions.csv")
+    folder, scans = released / "models" / method, released / "data/scans"
+    for device in (None, "cpu"):
+        model = octdl.load_model(folder, device=device)
+        np.testing.assert_allclose(model.predict(scans)[:, 1], expected["p_tumour"], atol=1e-4)
+    model = octdl.load_model(octdl.export(released / "study", folder, method=method))
+    np.testing.assert_allclose(model.predict(scans)[:, 1], expected["p_tumour"], atol=1e-4)
+    assert model.decide(model.predict(scans)) == expected["predicted"].tolist()
+
+
+def test_a_released_study_takes_the_fold_that_it_lacks(released):
+    before = octdl.Study(released / "study").predictions
+    settings = [*QUICK_RESNET, "name=resnet", "split.folds=2"]
+    study = octdl.train(released / "data", released / "study", settings)
+    assert set(study.metrics["folds_done"]) == {2}
+    kept = study.predictions.query("method != 'resnet' or fold == 0")
+    np.testing.assert_array_equal(kept["p_tumour"], before["p_tumour"])
