@@ -10,7 +10,7 @@ seed: 0     # fixes the split for every method, and each fit's randomness
 fold: null  # counted from 0; null runs all folds
 
 data:
-  positive: null  # the disease class; null picks the one not named normal, benign or healthy
+  positive: null  # the disease class, or a list; null is all but the healthy, if the names tell
   classes: {}     # class: [labels merged into it]
   columns: {}     # octdl's column name: yours
   sheet: null     # the tab of an Excel file, if several hold a table

@@ -50,7 +50,7 @@ common settings:
   split.by=patient|area|volume|bscan
   split.scheme=kfold|holdout|leave_one_out
   split.folds=N  seed=N  fold=N  no fold means all folds
-  data.positive=CLASS            the disease class
+  data.positive=CLASS            the disease class, or [a,b]; default: all but the healthy
   split.test_scanner=NAME        train on all scanners and test on one
   data.*                         as for octdl inspect
   name=NAME                      the method's name in the study

@@ -10,6 +10,10 @@ class InputError(Exception):
     """A mistake in the files or settings. The message names the cause and what to do."""
 
 
+class DamagedFileError(InputError):
+    """A file that octdl wrote has been cut short or changed."""
+
+
 class FitError(Exception):
     """Some fits crashed. The others are finished, and in the report."""
 

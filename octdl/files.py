@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import numpy as np
 import pandas as pd
 import polars as pl
+
+from octdl.errors import DamagedFileError, first_line
 
 # A spreadsheet would run such a cell as a formula. Leading apostrophes are part of the match, so
 # that adding one can be undone.
@@ -34,7 +35,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 def remove_drafts(folder: Path, older_than_s: float = 0) -> None:
     """Those that a killed process left."""
-    for draft in folder.glob(".*.part"):
+    for draft in folder.glob(f".{'[0-9a-f]' * 12}.part"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime >= older_than_s:
                 draft.unlink()
@@ -42,7 +43,12 @@ def remove_drafts(folder: Path, older_than_s: float = 0) -> None:
 
 def write_text(target: Path, text: str) -> None:
     with replacing(target) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_bytes(target: Path, content: bytes) -> None:
+    with replacing(target) as draft:
+        draft.write_bytes(content)
 
 
 def write_json(target: Path, content: Any, indent: int | None = 1) -> None:
@@ -50,12 +56,16 @@ def write_json(target: Path, content: Any, indent: int | None = 1) -> None:
 
 
 def read_json(source: Path) -> Any:
-    return json.loads(source.read_bytes())
+    try:
+        return json.loads(source.read_bytes())
+    except ValueError as error:
+        raise DamagedFileError(f"{source} is damaged ({first_line(error)}).") from error
 
 
-def write_array(target: Path, array: np.ndarray) -> None:
-    with replacing(target) as draft, draft.open("wb") as file:
-        np.save(file, array)
+def read_cached_json(source: Path) -> Any:
+    """None if the file is missing or damaged, for what can be worked out again."""
+    with suppress(FileNotFoundError, DamagedFileError):
+        return read_json(source)
 
 
 def write_csv(target: Path, table: pd.DataFrame) -> None:
@@ -67,14 +77,17 @@ def write_csv(target: Path, table: pd.DataFrame) -> None:
 
 def read_csv(source: Path, text: tuple[str, ...] | None) -> pd.DataFrame:
     """Undo `write_csv`. The `text` columns, or all, stay strings, so `NA` and `007` survive."""
-    columns = pd.read_csv(source, nrows=0).columns
-    strings = [column for column in columns if text is None or column in text]
-    table = pd.read_csv(
-        source,
-        dtype=dict.fromkeys(strings, str),
-        na_values={column: [""] for column in columns.difference(strings)},
-        keep_default_na=False,
-    )
+    try:
+        columns = pd.read_csv(source, nrows=0).columns
+        strings = [column for column in columns if text is None or column in text]
+        table = pd.read_csv(
+            source,
+            dtype=dict.fromkeys(strings, str),
+            na_values={column: [""] for column in columns.difference(strings)},
+            keep_default_na=False,
+        )
+    except ValueError as error:
+        raise DamagedFileError(f"{source} is damaged ({first_line(error)}).") from error
     for name in strings:
         guarded = [x for x in table[name].unique() if x.startswith("'") and _FORMULA.match(x)]
         if guarded:

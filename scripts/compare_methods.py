@@ -20,7 +20,7 @@ from octdl.evaluation.outcomes import Outcomes
 BINS = 10
 
 
-def outcomes_of(rows, classes, positive):
+def outcomes_of(rows, classes):
     return Outcomes(
         seed=rows["seed"].to_numpy(),
         fold=rows["fold"].to_numpy(),
@@ -29,7 +29,7 @@ def outcomes_of(rows, classes, positive):
         label=pd.Index(classes).get_indexer(rows["label"]),
         predicted=pd.Index(classes).get_indexer(rows["predicted"]),
         probabilities=rows[[f"p_{name}" for name in classes]].to_numpy(),
-        positive=classes.index(positive),
+        positive=len(classes) - 1,
     )
 
 
@@ -58,7 +58,7 @@ def main():
             rows.assign(method=file.stem.rpartition("-")[0], frame=0, predicted=predicted)
         )
     methods = {
-        name: Measured(outcomes_of(rows, first.classes, first.positive))
+        name: Measured(outcomes_of(rows, first.classes))
         for name, rows in pd.concat(tables).query("predicted != ''").groupby("method")
     }
 

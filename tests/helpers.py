@@ -9,15 +9,17 @@ import tifffile
 from scipy.special import softmax
 
 from octdl import Study
+from octdl.data.audit import findings
 from octdl.data.cells import COLUMNS, Source
-from octdl.data.intake import SCAN_COLUMNS, Intake, Loaded
+from octdl.data.disease import as_positive, disease_classes
+from octdl.data.intake import SCAN_COLUMNS, Intake
 from octdl.data.scans import LabelledScans
 from octdl.data.splits import make_splits
 from octdl.data.store import Store
 from octdl.data.table import read_label_table
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.outcomes import Outcomes
-from octdl.study.admission import adopt_data
+from octdl.study.admission import digest_of_data
 from octdl.study.folder import Fit, StudyFolder
 from octdl.study.overrides import composed
 from octdl.study.settings import JobSettings
@@ -128,14 +130,14 @@ def scored_study(folder, table, methods, *, seeds=1, folds=3, frames=1, settings
     scans = labels.rows.merge(pd.DataFrame({"frame": range(frames)}), how="cross")
     scans = scans.assign(position=scans["frame"])[list(SCAN_COLUMNS)]
     study, sources = StudyFolder(folder / "study"), labels.rows[list(COLUMNS)].assign(digest="")
-    adopt_data(
-        study,
-        labels,
-        sources,
-        Loaded(scans, [], None, [None, None], False, {}),
-        settings_of().data,
-        labels.classes[-1],
-    )
+    description = {
+        "data_digest": digest_of_data(labels, sources),
+        "classes": labels.classes,
+        "positive": as_positive(disease_classes(labels.classes)),
+        "left_out": labels.left_out_counts,
+        "has_patients": True,
+    }
+    study.save_data(description, sources, scans, labels, pd.DataFrame(columns=findings.COLUMNS))
     split = settings_of(f"split.folds={folds}").split
     label, rng = pd.Index(labels.classes).get_indexer(scans["label"]), np.random.default_rng(0)
     levels = {k: units for k, units in units_by_level(scans).items() if has_one_label(units, label)}
@@ -162,5 +164,19 @@ def scored_study(folder, table, methods, *, seeds=1, folds=3, frames=1, settings
                 data_digest=digest,
             )
             study.save_scores(fit, pd.concat(parts))
-            study.mark_finished(fit, {"remarks": {}, "versions": {"octdl": "0"}})
+            study.mark_planned(fit)
+            details = {"remarks": {}, "versions": {"octdl": "0"}, "summary": "", "citation": ""}
+            study.mark_finished(fit, details)
     return Study(study.path)
+
+
+def auc_by_pairs(patients, scores, is_diseased, within):
+    """Over every pair of a diseased and a healthy row, of two patients, that agree in `within`."""
+    table = pd.DataFrame(
+        {"patient": patients, "score": scores, "sick": is_diseased, "within": within}
+    )
+    table["w"] = 1 / table.groupby(["patient", "sick"])["score"].transform("size")
+    pairs = table[table["sick"]].merge(table[~table["sick"]], on="within")
+    pairs = pairs[pairs["patient_x"] != pairs["patient_y"]]
+    order = np.sign(pairs["score_x"] - pairs["score_y"])
+    return np.average((order + 1) / 2, weights=pairs["w_x"] * pairs["w_y"])

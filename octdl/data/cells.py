@@ -3,7 +3,6 @@
 Cells are a DataFrame of strings. Its index says where each row is, for messages.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,8 @@ from typing import Any
 import pandas as pd
 
 from octdl.data.pattern import fields_of, matches
-from octdl.data.sheet import identity, read_sheet, title_key
+from octdl.data.sheet import read_sheet
+from octdl.data.spelling import name_key, patient_keys, title_key
 from octdl.errors import InputError, listing
 
 BOUNDS = ("first_frame", "last_frame", "first_column", "last_column")
@@ -47,8 +47,7 @@ class Source:
         """What to correct if something is wrong."""
         if self.pattern or not self.data.is_dir():
             return self.labels or self.data
-        tables = [self.data / f"labels.{suffix}" for suffix in ("csv", "tsv", "xlsx")]
-        found = [table for table in tables if table.exists()]
+        found = label_tables_in(self.data)
         if len(found) != 1:
             raise InputError(
                 f"{self.data} has {' and '.join(x.name for x in found) or 'no labels.csv'}. Name "
@@ -62,10 +61,18 @@ class Source:
         return self.data if self.pattern else self.file.parent
 
 
+def label_tables_in(folder: Path) -> list[Path]:
+    tables = [folder / f"labels.{suffix}" for suffix in ("csv", "tsv", "xlsx")]
+    return [table for table in tables if table.exists()]
+
+
 def read_cells(
-    source: Source, renamed: Mapping[str, str], tab: str | None
+    source: Source, renamed: Mapping[str, str], tab: str | None, *, keep_unlisted: bool = False
 ) -> tuple[pd.DataFrame, Unmatched]:
-    """Columns that octdl knows get its names, and the others keep their titles."""
+    """Columns that octdl knows get its names, and the others keep their titles.
+
+    With `keep_unlisted`, a scan that matches the pattern but no row of the sheet gets blank cells.
+    """
     for name in renamed:
         if name not in KNOWN:
             raise InputError(f"data.columns.{name} is no column of octdl's: {', '.join(KNOWN)}.")
@@ -81,6 +88,9 @@ def read_cells(
     joined, lonely = _joined(
         found, sheet, [name for name in fields if name in sheet], source.labels
     )
+    if keep_unlisted:
+        joined = pd.concat([joined, found[~found["path"].isin(joined["path"])]]).fillna("")
+        lonely = [(path, why) for path, why in lonely if not path]
     return joined, unmatched + lonely
 
 
@@ -115,7 +125,8 @@ def _joined(
             f"{file} has no column that --pattern names; it has: {', '.join(sheet)}. "
             "Name yours, as in data.columns.patient=TITLE data.columns.label=TITLE."
         )
-    scans, sites = (table[shared].map(_join_key).agg("\0".join, axis=1) for table in (found, sheet))
+    keys = pd.concat([found[shared], sheet[shared]]).apply(_join_keys).agg("\0".join, axis=1)
+    scans, sites = keys.iloc[: len(found)], keys.iloc[len(found) :]
     if len(twice := sites[sites.duplicated(keep=False)].sort_values(kind="stable")):
         raise InputError(
             f"{file} must have one row for each {' and '.join(shared)}. Merge these, or add what "
@@ -138,6 +149,5 @@ def _joined(
     return joined.set_index("index"), unmatched
 
 
-def _join_key(cell: str) -> str:
-    """Excel turns 007 into 7."""
-    return re.sub(r"^0+(?=\d+$)", "", identity(cell))
+def _join_keys(column: pd.Series) -> pd.Series:
+    return column.map(patient_keys(column) if column.name == "patient" else name_key)

@@ -87,11 +87,11 @@ class CropDataset:
         boxes = [
             (index, *roi, False)
             for index, scan in enumerate(scans)
-            if not scan.is_blank
+            if not scan.flaw
             for roi in self.layout.fixed(scan, black=self.range_of(scan.scale)[0])
         ]
         self.boxes = np.array(boxes, np.int64).reshape(-1, FLIP + 1)
-        """The boxes without augmentation. A blank scan has none."""
+        """The boxes without augmentation. A scan with a flaw has none."""
 
     def augmented(
         self, boxes: np.ndarray, position: np.ndarray, size: np.ndarray, flip: np.ndarray

@@ -56,11 +56,15 @@ class FoldDataModule(LightningDataModule):
         workers: int = 0,
     ) -> None:
         super().__init__()
-        self.train = train.take(np.flatnonzero([not scan.is_blank for scan in train.scans]))
+        self.train = train.take(np.flatnonzero([not scan.flaw for scan in train.scans]))
         self.val, self.classes, self.positive = val, classes, positive
         self.seed, self._workers = seed, workers
         if missing := set(range(len(classes))) - set(self.train.labels.tolist()):
-            raise InputError(f"Every scan of the training class {classes[min(missing)]} is blank.")
+            flaws = {x.flaw for x in train.take(np.flatnonzero(train.labels == min(missing))).scans}
+            raise InputError(
+                f"No training scan of the class {classes[min(missing)]} can be used: "
+                f"{'; '.join(sorted(flaws))}. findings.csv lists them."
+            )
         self.intensity = IntensityMap.fit((s.scale, s.low, s.high) for s in self.train.scans)
 
     def serve_crops(

@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from octdl.checksums import read_array, write_array
 from octdl.data.scans import Bscan, HeldVolume
-from octdl.files import digest_of_value, read_json, write_array, write_json
+from octdl.files import digest_of_value, read_cached_json, write_json
 from octdl.progress import in_parallel
 
 NAMES = "names.json"
@@ -48,7 +49,10 @@ class FeatureCache:
             found = in_parallel(work, missing, "Features", frames=sum(map(len, missing)))
             self._rows.update(zip(map(_key, chain(*missing)), chain(*found), strict=True))
         if self._names is None:
-            self._names = pd.Index(read_json(_file(scans[0], self.recipe).with_name(NAMES)))
+            file = _file(scans[0], self.recipe).with_name(NAMES)
+            if not (names := read_cached_json(file)):
+                write_json(file, names := list(self._compute(scans[0]).index))
+            self._names = pd.Index(names)
         values = np.stack([self._rows[key] for key in keys])
         return pd.DataFrame(values, columns=self._names, copy=False)
 
@@ -61,7 +65,8 @@ def _stored_rows(
 ) -> np.ndarray:
     """Of scans that share a file, in which each row starts with its frame's number."""
     file = _file(scans[0], recipe, _FRAMES_PER_FILE)
-    rows = {int(row[0]): row[1:] for row in np.load(file)} if file.exists() else {}
+    stored = read_array(file)
+    rows = {} if stored is None else {int(row[0]): row[1:] for row in stored}
     if new := {scan.frame: features_of(scan) for scan in scans if scan.frame not in rows}:
         rows |= {frame: features.to_numpy(np.float32) for frame, features in new.items()}
         with suppress(PermissionError):  # on Windows, while another worker has the file open
@@ -77,8 +82,8 @@ def cached_array(
     """What `compute` returns for this scan and `recipe`. It joins the cache only if `keep`."""
     if isinstance(scan.volume, HeldVolume):
         return _held(scan, recipe, compute)
-    if (file := _file(scan, recipe)).exists():
-        return np.load(file)
+    if (array := read_array(file := _file(scan, recipe))) is not None:
+        return array
     array = compute()
     if keep:
         write_array(file, array)

@@ -10,9 +10,10 @@ import pandas as pd
 
 from octdl.data.cells import COLUMNS, SIZES
 from octdl.data.row_checks import bounds_past
-from octdl.data.scans import Bscan
+from octdl.data.scans import Bscan, flaw_of
 from octdl.data.settings import DataSettings
 from octdl.data.store import Store, StoredVolume
+from octdl.data.typical import with_unusable_marked
 from octdl.errors import InputError, listing
 
 SCAN_COLUMNS = (
@@ -48,16 +49,22 @@ class Intake:
         scans = rows.assign(digest=rows.get("digest", "")).drop_duplicates(["file", "scanner"])
         requests = [(x["file"], readers[x["scanner"]]) for x in scans.to_dict("records")]
         digests = scans["digest"].tolist()
-        unknown = [at for at, digest in enumerate(digests) if not (digest and store.holds(digest))]
+        unknown = [at for at, x in enumerate(digests) if not (x and store.is_current(x))]
+        gone = set()
         for at, digest in zip(
             unknown, store.digests([requests[at] for at in unknown]), strict=True
         ):
-            if digests[at] not in ("", digest):
+            if digests[at] in ("", digest):
+                digests[at] = digest
+            elif store.holds(digests[at]):
+                gone.add(digests[at])
+            else:
                 raise InputError(
-                    f"{requests[at][0]} is missing or has changed, and the study's cache lacks it."
+                    f"{requests[at][0]} is missing or has changed, and the study's cache has no "
+                    "whole copy of it."
                 )
-            digests[at] = digest
         self._requests = dict(zip(digests, requests, strict=True))
+        self._gone = dict.fromkeys(gone)
         found = scans[["file", "scanner"]].assign(digest=digests)
         self._rows = rows.drop(columns="digest", errors="ignore").merge(found, how="left")
 
@@ -68,7 +75,7 @@ class Intake:
 
     def load(self, *, tolerant: bool = False) -> Loaded:
         """Unless `tolerant`, scans that cannot be read or used together are refused."""
-        entries = self._store.decoded(self._requests)
+        entries = self._store.decoded(self._requests | self._gone)
         rows = self._rows.assign(entry=self._rows["digest"].map(entries))
         failed = rows["entry"].map(lambda entry: isinstance(entry, InputError)).astype(bool)
         unreadable = {
@@ -116,6 +123,7 @@ class Intake:
             scans.reset_index(drop=True),
             originals.loc[parents].reset_index(drop=True),
         )
+        bscans = with_unusable_marked(bscans, scans)
         return Loaded(scans, bscans, originals, pixel_um, bool((zooms != 1).any()), unreadable)
 
 
@@ -164,9 +172,13 @@ def zoomed_columns(row: Mapping[str, Any], width: int, original_width: int) -> s
 
 def _bscans(row: dict, volume: StoredVolume, axial_um: float | None) -> list[Bscan]:
     columns = zoomed_columns(row, volume.shape[2], row["entry"].shape[2])
-    measured = volume.measurements()[["low", "high"]].tolist()
+    measured = volume.measurements()[["low", "high", "is_air"]].tolist()
     frames = range(volume.shape[0])[row["first_frame"] : row["last_frame"] + 1]
-    return [Bscan(volume, n, columns, axial_um, row["scanner"], *measured[n]) for n in frames]
+    return [
+        Bscan(volume, n, columns, axial_um, row["scanner"], low, high, flaw_of(low, high, is_air))
+        for n in frames
+        for low, high, is_air in [measured[n]]
+    ]
 
 
 def _check_bounds(rows: pd.DataFrame) -> None:

@@ -8,11 +8,15 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
+from octdl.data.store import CACHE_TAG
 from octdl.errors import InputError
 from octdl.io.readers import format_of
+from octdl.outputs import files_written_in
 
 _TOKEN = re.compile(r"(\{\w+\}|\*\*/|\*|\?)")
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]"}
+_SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_STUDY_FOLDERS = ("cache", "fits", "report_figures")
 
 
 def fields_of(pattern: str) -> list[str]:
@@ -54,13 +58,21 @@ def _expression(pattern: str) -> re.Pattern[str]:
 
 def scan_files(folder: Path) -> Iterator[str]:
     """Hidden files aside, and octdl's own output."""
-    for parent, folders, files in os.walk(folder, followlinks=True):
+
+    def fail(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
+
+    results: set[Path] = set()
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         here = Path(parent)
         loops = here.is_symlink() and here.parent.resolve().is_relative_to(here.resolve())
-        if loops or (here != folder and {"study.json", "inspect.html", "volumes.csv"} & set(files)):
+        if loops or CACHE_TAG in files:
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        for name in sorted(files):
-            if not name.startswith(".") and format_of(here / name):
-                yield (here / name).relative_to(folder).as_posix()
+        results |= files_written_in(here, files)
+        is_study = "study.json" in files and "sources.csv" in files
+        skipped = (*_SYSTEM_FOLDERS, *_STUDY_FOLDERS) if is_study else _SYSTEM_FOLDERS
+        folders[:] = sorted(x for x in folders if not x.startswith(".") and x not in skipped)
+        for file in (here / name for name in sorted(files) if not name.startswith(".")):
+            if file not in results and format_of(file):
+                yield file.relative_to(folder).as_posix()

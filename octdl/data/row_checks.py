@@ -9,7 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from octdl.data.cells import BOUNDS, SIZES
+from octdl.data.cells import BOUNDS, KNOWN, SIZES
+from octdl.data.spelling import SPREADSHEET_ERROR, is_unknown
+from octdl.data.workbook import UNCALCULATED
 from octdl.errors import InputError, listing
 from octdl.io.readers import files_of
 from octdl.io.settings import LEAST_UM, MOST_UM
@@ -20,10 +22,14 @@ TO_THE_END = 10**9  # stands for a blank last frame or column
 _Row = dict[str, Any]
 
 
-def refuse_bad_rows(file: Path, rows: pd.DataFrame, needs_files: bool) -> None:
+def refuse_bad_rows(
+    file: Path, rows: pd.DataFrame, doubtful_labels: Mapping[str, str], needs_files: bool
+) -> None:
+    """`doubtful_labels` has what is wrong with each."""
     records = [row | {"order": n} for n, row in enumerate(rows.to_dict("records"))]
     filled = [name for name in ("split", "scanner") if (rows[name] != "").any()]
     problems = [(row, text) for row in records for text in _bad_cells(row, filled, needs_files)]
+    problems += [(x, doubtful_labels[x["label"]]) for x in records if x["label"] in doubtful_labels]
     problems += _bad_parts([row for row in records if row["path"] and not any(_bad_bounds(row))])
     if problems:
         problems.sort(key=lambda problem: problem[0]["order"])
@@ -52,12 +58,25 @@ def microns(cell: str) -> float:
         return 0.0
 
 
+def is_error(cell: str) -> bool:
+    return cell == UNCALCULATED or bool(SPREADSHEET_ERROR.fullmatch(cell))
+
+
 def _bad_cells(row: _Row, filled: list[str], needs_files: bool) -> Iterator[str]:
+    if errors := [name for name in KNOWN if row[name][:1] in ("#", "E") and is_error(row[name])]:
+        for name in errors:
+            if row[name] == UNCALCULATED:
+                yield f"{name} is a formula without a result. Open the file in Excel and save it"
+            else:
+                yield f"{name} is the spreadsheet error {row[name]}"
+        return
+    if row["patient"] and is_unknown(row["patient"]):
+        yield f"patient is '{row['patient']}', which stands for a missing id"
+    if re.fullmatch(r"\d([.,]\d{1,5})?E\+\d\d", row["patient"]):
+        yield f"patient is {row['patient']}, a long id that a spreadsheet has rounded"
     for name in ("path", "patient", *filled):
         if not row[name]:
             yield f"{name} is blank"
-    if re.fullmatch(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)", row["label"]):
-        yield f"label is the spreadsheet error {row['label']}"
     if row["path"] and needs_files:
         try:
             files_of(Path(row["file"]))

@@ -12,6 +12,12 @@ from octdl.evaluation.aggregation import has_one_label
 from octdl.imaging.intensity import Scale
 from octdl.imaging.padding import white_padding
 
+BLANK, NO_TISSUE, OTHER_SCALE = "blank", "no tissue", "intensities on another scale"
+
+
+def flaw_of(low: float, high: float, is_air: bool) -> str:
+    return BLANK if low == high else NO_TISSUE if is_air else ""
+
 
 class HeldVolume:
     """Frames in memory, to be scored once. Surfaces and features are worked out when asked for."""
@@ -36,6 +42,8 @@ class Bscan:
     scanner: str
     low: float
     high: float
+    flaw: str = ""
+    """Why it is neither trained on nor scored: `BLANK`, `NO_TISSUE` or `OTHER_SCALE`."""
 
     @property
     def dtype(self) -> str:
@@ -62,11 +70,6 @@ class Bscan:
     def source(self) -> tuple[str, int, int, int]:
         """The store's entry, the frame, and the start and stop of the columns."""
         return self.stored.digest, self.frame, self.columns.start, self.columns.stop
-
-    @property
-    def is_blank(self) -> bool:
-        """A blank B-scan is neither trained on nor scored."""
-        return self.low == self.high
 
     def ascans(self) -> np.ndarray | None:
         """The complex A-scans, if the scan came as raw fringes."""

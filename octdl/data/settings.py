@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 
-from octdl.data.sheet import identity
+from octdl.data.disease import Positive
+from octdl.data.spelling import identity
 from octdl.data.store import SurfaceSettings
 from octdl.errors import InputError
 from octdl.io.settings import AxialUm, LateralUm, ReaderSettings
@@ -12,7 +13,7 @@ from octdl.settings import Settings, as_list, checked
 
 
 class DataSettings(Settings):
-    positive: str | None
+    positive: Positive
     classes: dict[str, Annotated[list[str], BeforeValidator(as_list)]]
     columns: dict[str, str]
     sheet: str | None

@@ -3,39 +3,29 @@
 import csv
 import io
 import re
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
-from zipfile import ZipFile
+from typing import NamedTuple
 
 from bs4 import UnicodeDammit
 
+from octdl.data.spelling import title_key
+from octdl.data.workbook import read_tabs, unpacked_bytes
 from octdl.errors import InputError, first_line
-
-Rows = Iterable[list[str]]
+from octdl.io.readers import READERS
 
 _DELIMITERS = ",;\t"
 _MOST_TITLE_ROWS = 50
 _MOST_MEGABYTES = 200
-_MOST_CELLS = 20_000_000
+_UNCLOSED = "\0"  # stands for a row whose quote runs to the end of the file
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"))
 
 
 class Sheet(NamedTuple):
     header: list[str]
     body: dict[int, list[str]]
     """The cells of each non-empty row below the header, by row number."""
-
-
-def identity(text: str) -> str:
-    """What two spellings of one name share, whatever their case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def title_key(title: str) -> str:
-    """What `last_frame`, `Last Frame` and `lastFrame` share."""
-    return re.sub(r"[ _-]", "", identity(title))
 
 
 def read_sheet(file: Path, expected: Collection[str], tab: str | None = None) -> Sheet:
@@ -45,7 +35,10 @@ def read_sheet(file: Path, expected: Collection[str], tab: str | None = None) ->
     _check_size(file, file.stat().st_size)
     wanted, is_workbook = set(map(title_key, expected)), file.suffix.lower() in (".xlsx", ".xlsm")
     try:
-        readings = _tabs(file, tab) if is_workbook else _delimited(file)
+        if is_workbook:
+            _check_size(file, unpacked_bytes(file))
+        as_saved = read_tabs(file, tab) if is_workbook else _delimited(file)
+        readings = {name: (list(map(_clean, x)) for x in rows) for name, rows in as_saved.items()}
         tops = {name: list(islice(rows, _MOST_TITLE_ROWS)) for name, rows in readings.items()}
         headers = {
             (name, index): len(wanted.intersection(map(title_key, row)))
@@ -71,7 +64,42 @@ def read_sheet(file: Path, expected: Collection[str], tab: str | None = None) ->
         raise InputError(
             f"{file} has a table on {' and '.join(rivals)}. Choose with data.sheet=NAME."
         )
-    return Sheet(header, {n: row for n, row in enumerate(body, start=index + 2) if any(row)})
+    rows = dict(enumerate([header, *body], start=index + 1))
+    if not is_workbook and (number := _row_with_open_quote(rows, delimiter=name)):
+        raise InputError(
+            f'Row {number} of {file} has a cell that starts with a quotation mark (") and does not '
+            "end with one, so it would swallow the rows below. Remove or close the quote."
+        )
+    # Tables that were pasted together repeat their header.
+    return Sheet(header, {n: row for n, row in rows.items() if any(row) and row != header})
+
+
+def _clean(cell: str) -> str:
+    """Without the invisible characters of pasted text, or a guard such as `="007"`."""
+    text = (cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
+    return text[2:-1] if text.startswith('="') and re.fullmatch(r'="[^"]*"', text) else text
+
+
+def _row_with_open_quote(rows: dict[int, list[str]], delimiter: str) -> int | None:
+    """A later quote may close it by accident. The cell then holds lines that are like the rows."""
+    broken = [
+        (number, at, cell)
+        for number, row in rows.items()
+        for at, cell in enumerate(row)
+        if "\n" in cell or cell == _UNCLOSED
+    ]
+    known = {x for row in rows.values() for x in enumerate(row) if x[1]} if broken else set()
+    width = sum(map(bool, next(iter(rows.values()))))
+    for number, column, cell in broken:
+        lines = [[x.strip() for x in line.split(delimiter)] for line in cell.splitlines()[1:]]
+        if cell == _UNCLOSED or any(
+            any(x in known for x in enumerate(line) if x[0] != column)
+            or (len(line) >= width and any(Path(x).suffix.lower() in READERS for x in line))
+            for line in lines
+            if line[1:]
+        ):
+            return number
+    return None
 
 
 def _delimited(file: Path) -> dict[str, Iterator[list[str]]]:
@@ -81,50 +109,16 @@ def _delimited(file: Path) -> dict[str, Iterator[list[str]]]:
         raise ValueError("it is not text")
 
     def rows(delimiter: str) -> Iterator[list[str]]:
-        lines = io.StringIO(text, newline=None)
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            yield [cell.strip() for cell in row]
+        # The added line is a row of its own unless a quote is still open at the end.
+        lines = io.StringIO(f"{text}\n{_UNCLOSED}", newline=None)
+        try:
+            for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+                if row != [_UNCLOSED]:
+                    yield [_UNCLOSED] if row and row[-1].endswith(_UNCLOSED) else row
+        except csv.Error:  # the cell has outgrown the parser's limit
+            yield [_UNCLOSED]
 
     return {delimiter: rows(delimiter) for delimiter in _DELIMITERS}
-
-
-def _tabs(file: Path, wanted: str | None) -> dict[str, Iterator[list[str]]]:
-    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-    with ZipFile(file) as archive:
-        _check_size(file, sum(member.file_size for member in archive.infolist()))
-        for member in archive.namelist():
-            if re.fullmatch(r"xl/worksheets/[^/]+", member):
-                _check_extent(archive.read(member))
-    tabs = {}
-    with CalamineWorkbook.from_path(file) as workbook:
-        for about in workbook.sheets_metadata:
-            shown = (
-                about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
-            )
-            if identity(about.name) == identity(wanted) if wanted else shown:
-                sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
-                rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-                # A cell that is merged downwards holds its value for each of those rows.
-                for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-                    for row in rows[top + 1 : bottom + 1]:
-                        row[left : left + 1] = rows[top][left : left + 1]
-                tabs[about.name] = iter(rows)
-        if wanted and not tabs:
-            raise InputError(f"{file} has no tab {wanted}: {', '.join(workbook.sheet_names)}.")
-    return tabs
-
-
-def _check_extent(xml: bytes) -> None:
-    """The reader makes room for every cell up to the farthest one that has a value."""
-    cells = re.findall(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>/]*>', xml)
-    columns = max((len(letters) for letters, _ in cells), default=0)
-    if 26**columns * max((int(row) for _, row in cells), default=0) > 26 * _MOST_CELLS:
-        raise ValueError("it has a value far below and to the right of its table")
-
-
-def _text(cell: Any) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
 def _check_size(file: Path, size_bytes: int) -> None:

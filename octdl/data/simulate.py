@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from octdl.errors import InputError
 from octdl.files import write_csv
 from octdl.imaging import phantom, phantom_fringes
 from octdl.progress import in_parallel
+from octdl.scratch import scratch_folder
 
 # Patients take these in turn, so a third of them have both classes.
 _SITES = (("normal",), ("tumour",), ("normal", "tumour"))
@@ -70,10 +70,7 @@ def simulate(
             rows.append((f"{scans.name}/{file_name}", label, name))
         return rows
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder) as temporary:
-        draft = Path(temporary, scans.name)
-        draft.mkdir()
+    with scratch_folder(folder) as draft:
         written = in_parallel(write_patient, range(patients), "Simulating")
         draft.rename(scans)
     rows = [row for patient_rows in written for row in patient_rows]

@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from octdl.data.dealing import NEW, deal, set_aside
 from octdl.data.row_checks import ROLES
-from octdl.data.sheet import identity
+from octdl.data.spelling import identity, patient_keys
 from octdl.errors import InputError, listing
 from octdl.settings import Fraction, Settings
 
@@ -58,7 +58,32 @@ def groups_of(scans: pd.DataFrame, by: str) -> pd.Series:
     if by == "patient":
         return scans["patient"]
     part = scans["path"] + "#" + scans["frame"].astype(str) if by == "bscan" else scans[by]
+    if by == "area":  # where none is named, a patient's scans of one class stay together
+        part = part.where(part != "", scans["label"])
     return scans["patient"] + "/" + part
+
+
+def reserved_patients(scans: pd.DataFrame, settings: SplitSettings, links: Links = ()) -> set[str]:
+    """Those whom a scheme leaves alone: the split column's test patients, and their copies."""
+    if settings.scheme is None or not (marked := set(scans["patient"][scans["split"] == "test"])):
+        return set()
+    sets = DisjointSet(scans["patient"].unique())
+    for pair in links:
+        sets.merge(*pair)
+    return {name for linked in sets.subsets() if linked & marked for name in linked}
+
+
+def _unreserved(
+    scans: pd.DataFrame, settings: SplitSettings, links: Links
+) -> tuple[pd.DataFrame, Links]:
+    reserved = reserved_patients(scans, settings, links)
+    others = scans[~scans["patient"].isin(reserved)]
+    if reserved and (lost := sorted(set(scans["label"]) - set(others["label"]))):
+        raise InputError(
+            f"Every patient of class {lost[0]} has a row marked split=test, and such patients are "
+            "never trained on. To split all patients anew, remove the split column."
+        )
+    return others, [pair for pair in links if pair[0] not in reserved]
 
 
 def make_splits(
@@ -73,6 +98,7 @@ def make_splits(
     Only the groups and their classes matter, not how many scans they have or in what order.
     Groups of an `earlier` such table keep their sides.
     """
+    scans, links = _unreserved(scans, settings, links)
     groups, links = groups_of(scans, settings.by), links if settings.by == "patient" else ()
     if settings.scheme_for(scans) == "fixed":
         _check_links(_given_roles(scans, groups, settings.by), links, "The split column")
@@ -135,8 +161,9 @@ def _dealt(
 def _kept_sides(names: pd.Index, earlier: pd.DataFrame | None, settings: SplitSettings) -> _Kept:
     if earlier is None or settings.scheme == "leave_one_out":  # whose folds are its groups
         return lambda fold, role: np.full(len(names), NEW)
-    earlier = earlier.assign(key=earlier["group"].map(identity))
-    roles = earlier.groupby(["key", "fold"])["role"].first().unstack().reindex(names.map(identity))
+    key = patient_keys([*earlier["group"], *names]) if settings.by == "patient" else identity
+    earlier = earlier.assign(key=earlier["group"].map(key))
+    roles = earlier.groupby(["key", "fold"])["role"].first().unstack().reindex(names.map(key))
     return lambda fold, role: np.where(roles[fold].isna(), NEW, roles[fold] == role)
 
 
@@ -144,7 +171,12 @@ def check_splits(
     splits: pd.DataFrame, scans: pd.DataFrame, settings: SplitSettings, links: Links = ()
 ) -> None:
     """Refuse a fold with a group on two sides, an empty side or a class missing from training."""
-    by = settings.by
+    if used := sorted(reserved_patients(scans, settings, links) & set(splits["patient"])):
+        raise InputError(
+            "The study's folds use these patients, who are marked split=test or share a picture "
+            f"with one who is. Choose a new --out:{listing(used)}"
+        )
+    by, (scans, links) = settings.by, _unreserved(scans, settings, links)
     members = pd.DataFrame({"group": groups_of(scans, by), "label": scans["label"]})
     members = members.drop_duplicates()
     too_few = f"There are too few {by}s ({members['group'].nunique()}) for this split"
@@ -152,6 +184,10 @@ def check_splits(
         shared = split["group"][split["group"].duplicated()]
         if len(shared):
             raise InputError(f"Fold {fold} has the {by} {shared.iloc[0]} on two sides.")
+        if absent := sorted(set(members["group"]) - set(split["group"])):
+            raise InputError(
+                f"The study's fold {fold} lacks the {by} {absent[0]}. Use a new --out."
+            )
         if by == "patient":
             _check_links(split.set_index("group")["role"], links, f"The study's fold {fold}")
         for role in ROLES if settings.val_fraction else ("train", "test"):
@@ -204,8 +240,8 @@ def _given_roles(scans: pd.DataFrame, groups: pd.Series, by: str) -> pd.Series:
     shared = [f"{group}: {', '.join(r)}" for group, r in roles.unique().items() if len(r) > 1]
     if shared:
         raise InputError(
-            f"The split column puts these {by}s on more than one side. Correct it, or let octdl "
-            f"split with split.scheme=kfold:{listing(shared)}"
+            f"The split column puts these {by}s on more than one side. Correct it, or remove it "
+            f"and let octdl split:{listing(shared)}"
         )
     return roles.first()
 

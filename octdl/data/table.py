@@ -1,19 +1,29 @@
 """The label table: which scans there are, whose they are and what they show."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
 from octdl.data.cells import BOUNDS, KNOWN, SIZES, Source, Unmatched, read_cells
-from octdl.data.row_checks import bound, microns, refuse_bad_rows
-from octdl.data.sheet import identity
+from octdl.data.disease import healthy_classes
+from octdl.data.row_checks import bound, is_error, microns, refuse_bad_rows
+from octdl.data.spelling import (
+    identity,
+    is_empty,
+    is_unknown,
+    name_key,
+    one_spelling,
+    patient_keys,
+    says_no,
+)
 from octdl.errors import InputError, suggestion
 
-_HEALTHY_NAMES = {"normal", "benign", "healthy"}
+_ROLE_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 _NO_PATIENTS = """\
 Without patient ids, one patient's scans could be both trained on and tested. Choose one:
   add a column named patient, or name yours with data.columns.patient=TITLE
@@ -26,7 +36,10 @@ class LabelTable:
     """The usable rows, in an order and spelling that do not depend on how the file is sorted."""
 
     rows: pd.DataFrame
-    """`COLUMNS`, with `place`, where the row is written, and `file`, where the scan is."""
+    """`COLUMNS`, with `place`, where the row is written, and `file`, where the scan is.
+
+    `area` is blank throughout if the table names none.
+    """
     other_columns: pd.DataFrame
     """For each of `rows`, its `label` before any merging, and its cells in the unused columns."""
     left_out: pd.DataFrame
@@ -35,6 +48,11 @@ class LabelTable:
     has_patients: bool
     """If not, each volume stands in for a patient."""
     root: Path
+    file: Path
+    respelt_ids: dict[str, str] = field(default_factory=dict)
+    """For each other spelling of a patient's id, the one that `rows` has."""
+    placeholders: Sequence[str] = ()
+    """The cells, such as `pending`, that were taken as blank labels."""
 
     @property
     def classes(self) -> list[str]:
@@ -61,7 +79,7 @@ def read_label_table(
     needs_labels: bool = True,
 ) -> LabelTable:
     """All bad rows are refused in one message."""
-    cells, unmatched = read_cells(source, columns, sheet)
+    cells, unmatched = read_cells(source, columns, sheet, keep_unlisted=not needs_labels)
     file, has_patients = source.file, "patient" in cells
     for name, needed in {"path": True, "label": needs_labels, "patient": needs_patients}.items():
         if needed and name not in cells:
@@ -71,45 +89,49 @@ def read_label_table(
                 f"{whose} has no column '{name}'; it has: {', '.join(cells)}. "
                 + (_NO_PATIENTS if name == "patient" else advice)
             )
-    cells = cells.reset_index(names="\0place")
-    rows = cells.reindex(columns=list(KNOWN), fill_value="").assign(place=cells.pop("\0place"))
-    rows["path"] = rows["path"].str.strip('"').str.replace("\\", "/")
+    places, cells = list(cells.index), cells.reset_index(drop=True)
+    rows = _cleaned(cells, classes).assign(place=places)
+    written = cells["label"][rows["label"] == ""] if "label" in cells else ()
+    placeholders = sorted(set(written) - {""})
+    volumes = rows["volume"].where(rows["volume"] != "", rows["path"])
     if not has_patients:
-        rows["patient"] = rows["volume"].where(rows["volume"] != "", rows["path"])
-    excluded = ~rows["exclude"].map(identity).isin(["", "0", "false", "no"])
+        rows["patient"] = volumes
+    excluded = (rows["exclude"] != "") & ~rows["exclude"].map(is_error).astype(bool)
     unused = excluded | ((rows["label"] == "") & needs_labels)
-    left_out = rows[["path", "patient"]].assign(reason=rows.pop("exclude").where(excluded, ""))
+    left_out = rows[["path", "patient"]].assign(reason=rows["exclude"].where(excluded, ""))[unused]
+    left_out["patient"] = left_out["patient"].mask(
+        left_out["patient"].map(is_unknown).astype(bool), ""
+    )
     if (rows := rows[~unused].copy()).empty:
         raise InputError(f"{file} has no row with a label that is not excluded.")
-
+    # A scan that is only to be scored needs no patient.
+    anonymous = (rows["label"] == "") & rows["patient"].map(is_unknown).astype(bool)
+    rows["patient"] = rows["patient"].mask(anonymous, rows["path"])
     rows["file"] = located(source.root, rows["path"])
-    rows["split"] = rows["split"].map(identity).replace({"validation": "val", "training": "train"})
-    refuse_bad_rows(file, rows, needs_files)
-    rows = rows.assign(
+    rows["split"] = rows["split"].map(identity).replace(_ROLE_SPELLINGS)
+    refuse_bad_rows(file, rows, _doubtful_labels(rows["label"], classes), needs_files)
+
+    as_written = rows["patient"]
+    patient_key = patient_keys(as_written).__getitem__ if has_patients else identity
+    rows = rows.drop(columns="exclude").assign(
         **{name: [bound(name, cell) for cell in rows[name]] for name in BOUNDS},
         **{name: rows[name].map(microns) for name in SIZES},
-        **{
-            name: _one_spelling(rows[name])
-            for name in ("label", "patient", "area", "volume", "scanner")
-        },
+        **{name: one_spelling(rows[name]) for name in ("label", "area", "volume")},
+        scanner=one_spelling(rows["scanner"], identity),
+        patient=one_spelling(as_written, patient_key),
     )
-    rows["area"] = rows["area"].where(rows["area"] != "", rows["label"])
+    respelt = dict(zip(as_written, rows["patient"], strict=True))
     rows["volume"] = rows["volume"].where(rows["volume"] != "", rows["path"])
-    others = cells.drop(columns=list(KNOWN), errors="ignore")[~unused].apply(_one_spelling)
+    if (rows["area"] != "").any():
+        rows["area"] = rows["area"].where(rows["area"] != "", "volume " + rows["volume"])
+    others = cells.drop(columns=list(KNOWN), errors="ignore")[~unused].apply(_subgroup_names)
     others["label"], rows["label"] = rows["label"], _merged(rows["label"], classes)
     order = rows.sort_values(["patient", "path", *BOUNDS]).index
     rows, others = (table.loc[order].reset_index(drop=True) for table in (rows, others))
-    return LabelTable(rows, others, left_out[unused], unmatched, has_patients, source.root)
-
-
-def positive_class(classes: Sequence[str], wanted: str | None) -> str:
-    """The disease class: the one wanted, else the last not named normal, benign or healthy."""
-    if wanted is None:
-        return ([name for name in classes if identity(name) not in _HEALTHY_NAMES] or classes)[-1]
-    for name in classes:
-        if identity(name) == identity(wanted):
-            return name
-    raise InputError(f"data.positive={wanted} is not one of the classes: {', '.join(classes)}.")
+    respelt = {old: new for old, new in sorted(respelt.items()) if old != new}
+    return LabelTable(
+        rows, others, left_out, unmatched, has_patients, source.root, file, respelt, placeholders
+    )
 
 
 def located(root: Path, paths: pd.Series) -> list[str]:
@@ -131,27 +153,64 @@ def located(root: Path, paths: pd.Series) -> list[str]:
     return [str(found_at(root / path).resolve()) for path in paths]
 
 
-def _one_spelling(names: pd.Series) -> pd.Series:
-    """Replace each name by the commonest of its spellings."""
-    counts = Counter(names)
-    chosen: dict[str, str] = {}
-    for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        chosen.setdefault(identity(name), name)
-    return names.map({name: chosen[identity(name)] for name in counts})
+def _cleaned(cells: pd.DataFrame, classes: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """octdl's own columns, with an empty string wherever a cell only stands for nothing."""
+
+    def blanked(name: str, is_blank: Callable[[str], bool]) -> pd.Series:
+        return rows[name].map(
+            {cell: "" if is_blank(cell) else cell for cell in rows[name].unique()}
+        )
+
+    rows = cells.reindex(columns=list(KNOWN), fill_value="")
+    labels = {name_key(label) for label in rows["label"].unique()}
+    real = {name_key(member) for members in classes.values() for member in members}
+    known = [label for label in rows["label"].unique() if not is_unknown(label)]
+    if "+" in labels:
+        real.add("-")
+    if labels & {"none", "nil"} and not healthy_classes(known):
+        real |= {"none", "nil"}  # no pathology, unless another label says that
+    return rows.assign(
+        path=rows["path"].str.strip('"').str.replace("\\", "/"),
+        label=blanked("label", lambda cell: is_unknown(cell) and name_key(cell) not in real),
+        exclude=blanked("exclude", says_no),
+        **{name: blanked(name, is_unknown) for name in ("area", "volume", *SIZES)},
+        **{name: blanked(name, is_empty) for name in ("split", "scanner", *BOUNDS)},
+    )
+
+
+def _subgroup_names(cells: pd.Series) -> pd.Series:
+    return one_spelling(cells.mask(cells.isin(("nan", "NaN", "NA", "N/A", "n/a", "#N/A")), ""))
+
+
+def _doubtful_labels(labels: pd.Series, classes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Those that may or may not be a class, unless `data.classes` names them. Each with why."""
+    named = {name_key(member) for members in classes.values() for member in members}
+    distinct = [label for label in labels.unique() if label]
+    words = {key for key in map(name_key, distinct) if key != "0"}
+    among_words = len(words) > 1 and not any(re.search(r"\d", key) for key in words)
+    doubts = {x: "a diagnosis in doubt" for x in distinct if "?" in x and not is_error(x)}
+    if among_words:
+        zeros = (label for label in distinct if name_key(label) == "0")
+        doubts |= dict.fromkeys(zeros, "which a spreadsheet's lookup gives for an empty cell")
+    return {
+        label: f"label is '{label}', {why}. Settle it, leave it blank, or keep it with data.classes"
+        for label, why in doubts.items()
+        if name_key(label) not in named
+    }
 
 
 def _merged(labels: pd.Series, classes: Mapping[str, Sequence[str]]) -> pd.Series:
     """Apply `data.classes`. A label that it does not mention stays a class of its own."""
-    known = {identity(label): label for label in labels.unique()}
+    known = {name_key(label): label for label in labels.unique()}
     class_of: dict[str, str] = {}
     for name, members in classes.items():
         for member in members:
-            if identity(member) not in known:
+            if name_key(member) not in known:
                 raise InputError(
                     f"data.classes names the label {member}, which no row has."
                     + suggestion(member, known.values())
                 )
-            if class_of.setdefault(identity(member), name) != name:
+            if class_of.setdefault(name_key(member), name) != name:
                 raise InputError(f"data.classes puts the label {member} in two classes.")
-    class_of = {identity(name): name for name in classes} | class_of
+    class_of = {name_key(name): name for name in classes} | class_of
     return labels.map({label: class_of.get(key, label) for key, label in known.items()})

@@ -1,15 +1,17 @@
-"""What a study's scans are like, so that new scans can be converted to that or flagged."""
+"""What a study's scans are like, and which scans are too unlike them to be used."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from octdl.data.scans import Bscan
-from octdl.imaging.intensity import IntensityMap
+from octdl.data.scans import NO_TISSUE, OTHER_SCALE, Bscan
+from octdl.imaging.intensity import IntensityMap, usual_extremes
 from octdl.settings import Settings
 
 _MARGIN = 0.25  # of the intensity range
+_MOST_GAIN = 2.5  # two bits more or less make a factor of 4
 
 
 class Typical(Settings):
@@ -22,32 +24,69 @@ class Typical(Settings):
     sizes_known: bool = False
     has_ascans: bool | None = None
     always_tissue: bool = False
+    """Whether all frames in use show tissue, so that a frame without any is air."""
+
+    @classmethod
+    def of_intensities(cls, bscans: Sequence[Bscan]) -> "Typical":
+        if not (usable := [scan for scan in bscans if not scan.flaw]):
+            return cls()
+        mapping = IntensityMap.fit((scan.scale, scan.low, scan.high) for scan in usable)
+        lows, highs = usual_extremes(*np.transpose([_extremes(x, mapping) for x in usable]))
+        return cls(intensity=mapping.to_json(), highest_low=lows.max(), lowest_high=highs.min())
 
     @classmethod
     def of(cls, bscans: Sequence[Bscan], originals: pd.DataFrame) -> "Typical":
-        if not (filled := [scan for scan in bscans if not scan.is_blank]):
-            return cls()
-        mapping = IntensityMap.fit((scan.scale, scan.low, scan.high) for scan in filled)
-        lows, highs = np.transpose([_extremes(scan, mapping) for scan in filled])
-        frames = (volume.measurements() for volume in {scan.stored for scan in filled})
-        return cls(
-            intensity=mapping.to_json(),
-            highest_low=lows.max(),
-            lowest_high=highs.min(),
-            sizes_known=originals["axial_um"].notna().all().item(),
-            has_ascans=filled[0].stored.has_ascans,
-            always_tissue=all(
-                ((x["quality"]["support"] > 0) | (x["low"] == x["high"])).all() for x in frames
-            ),
-        )
+        usable = [scan for scan in bscans if not scan.flaw]
+        is_air = {x: x.measurements()["is_air"].copy() for x in {scan.stored for scan in usable}}
+        others = {
+            "sizes_known": originals["axial_um"].notna().all().item(),
+            "has_ascans": bscans[0].stored.has_ascans,
+            "always_tissue": not any(is_air[scan.stored][scan.frame] for scan in usable),
+        }
+        return cls.of_intensities(bscans).model_copy(update=others)
 
     def fits_intensity(self, scan: Bscan, mapping: IntensityMap) -> bool:
-        """`mapping` is a model's own, for want of the study's."""
-        low, high = _extremes(scan, IntensityMap.from_json(self.intensity or mapping.to_json()))
+        """`mapping` is made from `intensity`."""
+        low, high = _extremes(scan, mapping)
         return (
             -_MARGIN <= low <= self.highest_low + _MARGIN
             and self.lowest_high - _MARGIN <= high <= 1 + _MARGIN
         )
+
+    def is_on_another_scale(self, scan: Bscan, mapping: IntensityMap) -> bool:
+        """As 12 bits are beside 16, or values from 0 to 1 beside decibels."""
+        low, high = _extremes(scan, mapping)
+        if _MOST_GAIN * (high - low) < self.lowest_high - self.highest_low or high < 0 or low > 1:
+            return True
+        if high <= _MOST_GAIN and low >= 1 - _MOST_GAIN:
+            return False
+        # A glint may reach that far, but not a hundredth of the pixels.
+        bulk = np.percentile(scan.volume.pixels()[scan.frame], [1, 99]).tolist()
+        low, high = _extremes(replace(scan, low=bulk[0], high=bulk[1]), mapping)
+        return high > _MOST_GAIN / 2 or low < 1 - _MOST_GAIN
+
+
+def with_unusable_marked(bscans: list[Bscan], scans: pd.DataFrame) -> list[Bscan]:
+    """Settle each B-scan's `flaw` in view of the others. `scans` has their patients and labels.
+
+    If many patients of some class have no frame with a surface, such frames are not air but tissue
+    that fills the frame, or else air is a class.
+    """
+    is_air = pd.Series([scan.flaw == NO_TISSUE for scan in bscans], scans.index)
+    only_air = is_air.groupby([scans["label"], scans["patient"]]).all().groupby("label")
+    if (only_air.sum() > 1 + only_air.size() / 4).any():
+        bscans = [replace(x, flaw="") if x.flaw == NO_TISSUE else x for x in bscans]
+    return with_other_scales_marked(bscans, Typical.of_intensities(bscans))
+
+
+def with_other_scales_marked(bscans: Sequence[Bscan], typical: Typical) -> list[Bscan]:
+    mapping = IntensityMap.from_json(typical.intensity)
+    return [
+        replace(scan, flaw=OTHER_SCALE)
+        if not scan.flaw and typical.is_on_another_scale(scan, mapping)
+        else scan
+        for scan in bscans
+    ]
 
 
 def _extremes(scan: Bscan, mapping: IntensityMap) -> tuple[float, float]:

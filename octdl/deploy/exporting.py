@@ -5,19 +5,20 @@ from dataclasses import dataclass
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from safetensors import SafetensorError
 from scipy.special import expit, logit
 
 from octdl.deploy.card import write_card
 from octdl.deploy.graph import write_graph
 from octdl.deploy.self_check import self_check
-from octdl.errors import InputError
-from octdl.files import digest_of_file, digest_of_value, safe_name, write_json
+from octdl.errors import DamagedFileError, InputError
+from octdl.files import digest_of_file, digest_of_value, read_cached_json, safe_name, write_json
 from octdl.methods.bundle import FORMAT_VERSION, MANIFEST, Manifest, seen_key
+from octdl.outputs import Outputs
 from octdl.progress import say
 from octdl.report.content import Run
 from octdl.study.folder import Fit, StudyFolder
@@ -52,19 +53,19 @@ def export(
     folder = StudyFolder(Path(study))
     choice = _chosen(folder, method, protocol, seed, fold)
     target = Path(out) if out else Path("checkpoints", safe_name(choice.run.name))
+    for fit in choice.fits:
+        folder.check_whole(fit)
     weights = [folder.folder_of(fit) / "model.safetensors" for fit in choice.fits]
     source = digest_of_value([digest_of_file(file) for file in weights])
-    _check_free(target, source)
-
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".", suffix=".part", dir=target.parent) as scratch:
-        draft = Path(scratch, "model")
-        manifest = _write_model(folder, choice, draft, source)
-        check = self_check(folder, choice.tested, draft, Path(data) if data else None)
-        write_card(draft / "README.md", manifest, choice.run, check)
-        if target.exists():
-            target.rename(Path(scratch, "replaced"))
-        draft.rename(target)
+    outputs, is_new = _outputs(target, source), not target.exists()
+    try:
+        with outputs.replacing() as draft:
+            manifest = _write_model(folder, choice, draft, source)
+            check = self_check(folder, choice.tested, draft, Path(data) if data else None)
+            write_card(draft / "README.md", manifest, choice.run, check)
+    finally:
+        if is_new and target.is_dir() and not any(target.iterdir()):
+            target.rmdir()
     say(check)
     return target
 
@@ -96,28 +97,43 @@ def _chosen(
     return _Choice(run, fits, tested[kept])
 
 
-def _check_free(target: Path, source: str) -> None:
+def _outputs(target: Path, source: str) -> Outputs:
     """A model that may be in use is replaced only by itself."""
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
-        return
-    if not (target / MANIFEST).is_file() or source.encode() not in (target / MANIFEST).read_bytes():
-        raise InputError(f"{target} already holds something else. Remove it, or choose --out.")
+    taken = InputError(f"{target} already holds something else. Remove it, or choose --out.")
+    if target.is_file():
+        raise taken
+    outputs, manifest = Outputs(target, "model"), read_cached_json(target / MANIFEST)
+    if not isinstance(manifest, dict):  # a new folder, or an export that was cut short
+        if not outputs.is_recorded() and any(target.glob("[!.]*")):
+            raise taken
+    elif manifest.get("source") != source:
+        raise taken
+    elif not outputs.is_recorded():  # format 2 lists its files in the manifest alone
+        digests = manifest["files"] | {MANIFEST: digest_of_file(target / MANIFEST)}
+        outputs.record({name: [digest] for name, digest in digests.items()})
+    return outputs
 
 
 def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str) -> Manifest:
     identity = dict(choice.fits[0].settings)
     kind, config = identity.pop("method"), nested(identity)
     settings = config["method"] | dict.fromkeys({"weights"} & config["method"].keys())
-    method = make_method(kind, settings, {"accelerator": "cpu", "precision": 32})
     for fit in choice.fits:
         own = draft / f"fold{fit.fold}"
-        method.load(folder.folder_of(fit))
+        method = make_method(kind, settings, {"accelerator": "cpu", "precision": 32})
+        try:
+            method.load(folder.folder_of(fit))
+        except SafetensorError as error:
+            raise DamagedFileError(
+                f"The weights in {folder.folder_of(fit)} are damaged. Restore them, or delete that "
+                "folder and repeat the train command."
+            ) from error
         method.save(own)
         for graph in method.graphs(own):
             if not graph.file.exists():  # folds may share one
                 write_graph(graph)
     rows, description = folder.rows(), folder.description()
-    write_json(draft / "seen.json", _seen(rows, folder.table("scans.csv"), choice), indent=None)
+    write_json(draft / "seen.json", _seen(folder, rows, choice), indent=None)
     data = folder.data_settings(config["data"]["surface"])
     by_level = choice.tested.drop_duplicates(["level", "fold"]).groupby("level", observed=True)
     labels = folder.columns().get("label", rows["label"])
@@ -152,8 +168,13 @@ def _known(thresholds: pd.Series) -> dict[str, float | None]:
     return {str(level): None if np.isnan(x) else x for level, x in thresholds.items()}
 
 
-def _seen(rows: pd.DataFrame, scans: pd.DataFrame, choice: _Choice) -> dict[str, int | None]:
+def _seen(folder: StudyFolder, rows: pd.DataFrame, choice: _Choice) -> dict[str, int | None]:
     """A file is held out by the fold that tested its patient, unless the split leaks."""
+    split, scans = (
+        folder.splits(choice.run.protocol, choice.fits[0].seed),
+        folder.table("scans.csv"),
+    )
+    rows = rows[rows["patient"].isin(split["patient"])]
     frames = choice.tested[choice.tested["level"] == "bscan"]
     folds = frames["fold"].groupby(scans["patient"].to_numpy()[frames["unit"]]).first()
     held = rows["patient"].map({} if choice.run.leaky else folds).groupby(rows["digest"])

@@ -1,7 +1,7 @@
 """Making new scans like a model's own, and saying where that cannot be done."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,16 @@ import numpy as np
 
 from octdl.data.intake import zoomed_columns, zoomed_shape, zooms_to
 from octdl.data.row_checks import TO_THE_END, bounds_past
-from octdl.data.scans import Bscan, HeldVolume
-from octdl.data.sheet import identity
+from octdl.data.scans import Bscan, HeldVolume, flaw_of
+from octdl.data.spelling import identity
 from octdl.data.store import storable
+from octdl.data.typical import with_other_scales_marked
 from octdl.errors import InputError
 from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.resampling import resampled
 from octdl.imaging.surface import shows_tissue
-from octdl.io.readers import adjusted, read_parts
+from octdl.io.pictures import grey
+from octdl.io.readers import adjusted, read_parts, settings_lacking
 from octdl.io.settings import ReaderSettings
 from octdl.io.volume import Volume, check_size, part_slices
 from octdl.methods.bundle import Manifest
@@ -31,6 +33,7 @@ WHOLE = {
 
 _PART_BYTES = 2**23
 _MOST_FRAMES = 64
+_MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,17 @@ class Frames:
     numbers: range
     scans: list[Bscan]
     notes: list[str]
-    scorable: np.ndarray
     has_burnt_in_text: bool
+
+    @property
+    def scorable(self) -> np.ndarray:
+        return np.array([not scan.flaw for scan in self.scans])
 
 
 class Converter:
     def __init__(self, manifest: Manifest, intensity: IntensityMap) -> None:
         self._manifest, self._intensity = manifest, intensity
+        self._usual_intensity = IntensityMap.from_json(manifest.typical.intensity)
 
     def scanner(self, name: str) -> str:
         """The model's name for a scanner. One that it has not met keeps its own."""
@@ -66,18 +73,24 @@ class Converter:
     def of_file(self, row: Mapping[str, Any], reader: ReaderSettings) -> Iterator[Frames]:
         return self.of_parts(read_parts(Path(row["file"]), reader, _PART_BYTES), row)
 
-    def of_array(self, pixels: np.ndarray, row: Mapping[str, Any]) -> Iterator[Frames]:
-        """Frames as the scanner gives them, so circular or upside down if the model's were."""
-        if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "buif" or not pixels.size:
+    def of_volume(self, volume: Volume, row: Mapping[str, Any]) -> Iterator[Frames]:
+        """It is unwrapped and flipped as the model's files were, unless reading it did that."""
+        reader = self.reader(row["scanner"])
+        if lacking := settings_lacking(volume, reader):
+            keywords = ", ".join(f"{key}={value!r}" for key, value in lacking.items())
             raise InputError(
-                "Expected numbers [depth, width] or [frame, depth, width], not "
-                f"{pixels.dtype} of shape {list(pixels.shape)}."
+                f"The model's scans were read with {keywords}, and this one was not. Pass that to "
+                "octdl.read, or pass the file's path."
             )
-        frames, reader = pixels.reshape(-1, *pixels.shape[-2:]), self.reader(row["scanner"])
-        if frames.shape[2] > 3 * frames.shape[1]:  # already unwrapped
+        frames = _grey_frames(np.asarray(volume.pixels), reader.colormap)
+        if not volume.format and frames.shape[2] > 3 * frames.shape[1]:  # already unwrapped
             reader = reader.model_copy(update={"circular": False})
-        parts = part_slices(len(frames), frames[0].nbytes, _PART_BYTES)
-        return self.of_parts((adjusted(Volume(frames[part]), reader) for part in parts), row)
+        ascans = None if volume.ascans is None else volume.ascans.reshape(frames.shape)
+        parts = (
+            replace(volume, pixels=frames[part], ascans=None if ascans is None else ascans[part])
+            for part in part_slices(len(frames), frames[0].nbytes, _PART_BYTES)
+        )
+        return self.of_parts((adjusted(part, reader) for part in parts), row)
 
     def of_parts(self, parts: Iterator[Volume], row: Mapping[str, Any]) -> Iterator[Frames]:
         done = 0
@@ -120,33 +133,49 @@ class Converter:
 
         volume = HeldVolume(pixels, ascans, dtype, manifest.surface)
         columns = zoomed_columns(row, pixels.shape[2], width)
-        scans = [
-            Bscan(volume, index, columns, axial_um, scanner, float(frame.min()), float(frame.max()))
-            for index, frame in enumerate(pixels)
-        ]
-        unscorable = [
-            self._why_unscorable(scan, frame) for scan, frame in zip(scans, pixels, strict=True)
-        ]
-        odd = ["intensities unlike the model's"]
-        by_scan = [
-            why or "; ".join(notes + odd * (not typical.fits_intensity(scan, self._intensity)))
-            for scan, why in zip(scans, unscorable, strict=True)
-        ]
-        return Frames(numbers, scans, by_scan, np.array(unscorable) == "", part.has_burnt_in_text)
+        scans = []
+        for index, frame in enumerate(pixels):
+            low, high = float(frame.min()), float(frame.max())
+            flaw = flaw_of(low, high, typical.always_tissue and not shows_tissue(frame))
+            scans.append(Bscan(volume, index, columns, axial_um, scanner, low, high, flaw))
+        scans = with_other_scales_marked(scans, typical)
+        by_scan = [scan.flaw or "; ".join(notes + self._intensity_notes(scan)) for scan in scans]
+        return Frames(numbers, scans, by_scan, part.has_burnt_in_text)
 
-    def _why_unscorable(self, scan: Bscan, frame: np.ndarray) -> str:
-        if scan.is_blank:
-            return "blank"
-        return "no tissue" * (self._manifest.typical.always_tissue and not shows_tissue(frame))
+    def _intensity_notes(self, scan: Bscan) -> list[str]:
+        fits = self._manifest.typical.fits_intensity(scan, self._usual_intensity)
+        return [] if fits else ["intensities unlike the model's"]
 
     def _typed(self, pixels: np.ndarray) -> tuple[np.ndarray, str]:
-        """With the type whose scale they get. Integers and floats swap with the same values."""
+        """With the type whose scale they get. Values are converted only if that needs no guess."""
         known = sorted(scale.dtype for scale in self._intensity.ranges)
-        if any((dtype == "float32") == (pixels.dtype == np.float32) for dtype in known):
+        if pixels.dtype.name in known:
             return pixels, pixels.dtype.name
+        is_float = pixels.dtype == np.float32
+        alike = [dtype for dtype in known if (dtype == "float32") == is_float]
+        if alike and not ("uint8" in known and pixels.min() >= 0 and pixels.max() <= 255):
+            return pixels, pixels.dtype.name  # 8 bits for 16, or the reverse
+        for dtype in known if is_float and pixels.min() >= 0 and pixels.max() <= 1 else ():
+            # Integers that were divided by their type's highest value.
+            levels = pixels.astype(float) * np.iinfo(dtype).max
+            if np.abs(levels - levels.round()).max() < 0.01:
+                return levels.round().astype(dtype), dtype
+        dtype = "uint8" if alike else known[0]
         with np.errstate(invalid="ignore"):
-            cast = pixels.astype(known[0])
-        return cast if np.array_equal(cast, pixels) else pixels, known[0]
+            cast = pixels.astype(dtype)
+        return cast if np.array_equal(cast, pixels) else pixels, dtype
+
+
+def _grey_frames(pixels: np.ndarray, colormap: str | None) -> np.ndarray:
+    """`[frame, depth, width]`. No B-scan is four columns wide, so such a last axis is colour."""
+    is_colour = pixels.ndim in (3, 4) and pixels.shape[-1] <= _MOST_CHANNELS
+    if pixels.ndim - is_colour not in (2, 3) or pixels.dtype.kind not in "buif" or not pixels.size:
+        raise InputError(
+            "Expected numbers [depth, width] or [frame, depth, width], perhaps with colours along "
+            f"a last axis, not {pixels.dtype} of shape {list(pixels.shape)}."
+        )
+    pixels = grey(pixels, colormap) if is_colour else pixels
+    return pixels.reshape(-1, *pixels.shape[-2:])
 
 
 def _check_bounds(row: Mapping[str, Any], axis: str, length: int) -> None:

@@ -23,8 +23,9 @@ _EN_FACE_COLUMNS = 128
 class VolumeMaps:
     """Draws one volume's frames as they come, and its en-face map at the end."""
 
-    def __init__(self, folder: Path, scorers: list[Scorer], positive: int, name: str) -> None:
-        self._folder, self._scorers, self._positive, self._name = folder, scorers, positive, name
+    def __init__(self, folder: Path, scorers: list[Scorer], shown: list[int], name: str) -> None:
+        """It draws the sum of the scores of the `shown` classes."""
+        self._folder, self._scorers, self._shown, self._name = folder, scorers, shown, name
         self._rows: dict[int, np.ndarray] = {}
         self._has_features = False
 
@@ -35,7 +36,7 @@ class VolumeMaps:
             scores = np.full(scan.pixels().shape[1], np.nan)
             if scorable:
                 along = [scorer.scores_along(scan) for scorer in self._scorers]
-                scores = np.mean(along, axis=0)[:, self._positive]
+                scores = np.mean(along, axis=0)[:, self._shown].sum(axis=1)
             self._rows[number] = scores[
                 np.linspace(0, len(scores) - 1, _EN_FACE_COLUMNS).astype(int)
             ]

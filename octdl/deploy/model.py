@@ -1,18 +1,20 @@
 """An exported model, loaded."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from octdl.data.disease import class_numbers
+from octdl.data.scans import OTHER_SCALE
 from octdl.deploy.frames import WHOLE, Converter, Frames
 from octdl.deploy.inputs import read_inputs
 from octdl.deploy.runtime import onnx_folds
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import LEVELS
-from octdl.evaluation.thresholds import decide
+from octdl.evaluation.thresholds import decide, thresholded_class
 from octdl.io.volume import Volume
 from octdl.methods.bundle import GRAPH, Manifest, read_manifest
 from octdl.methods.scorer import Scorer, Scores, quietly
@@ -28,27 +30,33 @@ class Model:
     def __init__(self, path: Path, manifest: Manifest, folds: dict[int, Scorer]) -> None:
         self.path, self.manifest, self.folds = path, manifest, folds
         self.classes, self.positive = manifest.classes, manifest.positive
+        self.disease = class_numbers(self.classes, self.positive)
         self.converter = Converter(manifest, next(iter(folds.values())).intensity)
 
     def predict(self, scans: Scans, *, scanner: str = "") -> np.ndarray:
-        """Probabilities `[frame, class]`, in the order of `classes`. NaN for a blank frame.
+        """Probabilities `[frame, class]`, in the order of `classes`. NaN for an unscored frame.
 
-        `scans` is an array `[depth, width]` or `[frame, depth, width]`, a `Volume`, or the paths of
-        files, folders or a label table.
+        `scans` is an array `[depth, width]` or `[frame, depth, width]`, perhaps with colours along
+        a last axis, a `Volume`, or the paths of files, folders or a label table.
         """
-        parts, notes = [], {""}
+        parts, messages = [], set()
         for frames in self._frames(scans, scanner):
             parts.append(np.mean([scores.augmented for scores in self.score(frames)], axis=0))
-            notes.update(
-                note for note, scored in zip(frames.notes, frames.scorable, strict=True) if scored
-            )
-        for note in notes - {""}:
-            warnings.warn(f"These scores may be wrong: {note}", UnlikeTrainingWarning, stacklevel=2)
+            for note, scan in zip(frames.notes, frames.scans, strict=True):
+                if note and not scan.flaw:
+                    messages.add(f"These scores may be wrong: {note}")
+                elif scan.flaw == OTHER_SCALE:
+                    messages.add(f"Some frames are unscored: {note} than the model's")
+        for message in messages:
+            warnings.warn(message, UnlikeTrainingWarning, stacklevel=2)
         return np.concatenate(parts)
 
     def decide(self, probabilities: np.ndarray, level: str = "bscan") -> list[str]:
         """Each row's class, by that level's threshold. An unscored row gets an empty string."""
-        rows, positive = np.atleast_2d(probabilities), self.classes.index(self.positive)
+        rows, positive = (
+            np.atleast_2d(probabilities),
+            thresholded_class(self.disease, len(self.classes)),
+        )
         names = [*self.classes, ""]  # UNSCORED, which is -1, finds the blank
         return [names[c] for c in decide(rows, positive, self.threshold(level))]
 
@@ -63,19 +71,22 @@ class Model:
     def score(self, frames: Frames) -> list[Scores]:
         """By fold."""
         by_fold = [scorer.score(frames.scans, quietly) for scorer in self.folds.values()]
-        for values in (values for scores in by_fold for values in scores):
-            values[~frames.scorable] = np.nan
-        return by_fold
+        return [scores.unscored_where(~frames.scorable) for scores in by_fold]
 
     def _frames(self, scans: Scans, scanner: str) -> Iterator[Frames]:
         row = WHOLE | {"scanner": scanner}
         if isinstance(scans, Volume):
-            yield from self.converter.of_parts(iter([scans]), row)
-        elif isinstance(scans, str | PathLike) or isinstance(next(iter(scans), 0), str | PathLike):
+            yield from self.converter.of_volume(scans, row)
+        elif _are_paths(scans):
             for own in read_inputs(scans, scanner=scanner).rows.to_dict("records"):  # type: ignore[arg-type]
                 yield from self.converter.of_file(own, self.converter.reader(own["scanner"]))
         else:
-            yield from self.converter.of_array(np.asarray(scans), row)
+            yield from self.converter.of_volume(Volume(np.asarray(scans)), row)
+
+
+def _are_paths(scans: Scans) -> bool:
+    first = next(iter(scans), None) if isinstance(scans, Iterable) else scans
+    return isinstance(first, str | PathLike)
 
 
 def load_model(path: str | PathLike[str], *, device: str | None = None) -> Model:

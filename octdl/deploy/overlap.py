@@ -1,7 +1,8 @@
 """Which new scans a study already has."""
 
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,12 @@ import pandas as pd
 from octdl.data.audit.copies import find_copies
 from octdl.data.audit.findings import measurements_of
 from octdl.data.intake import Intake
-from octdl.data.sheet import identity
+from octdl.data.spelling import patient_keys
 from octdl.data.store import Store
 from octdl.deploy.model import Model
 from octdl.errors import InputError
 from octdl.methods.bundle import read_seen, seen_key
+from octdl.scratch import scratch_for_scans
 from octdl.study.folder import StudyFolder
 
 PATIENT, COPY = "a patient of the study", "shares a picture with the study"
@@ -24,24 +26,29 @@ def overlap_with(
 ) -> pd.Series:
     """For each row, why it must be left out, or an empty string. A copy takes its patient along."""
     own = study.loaded(surface := model.manifest.surface.model_dump())
-    if not read_seen(model.path).keys() & set(map(seen_key, study.table("sources.csv")["digest"])):
+    sources = study.table("sources.csv")
+    is_seen = sources["digest"].map(seen_key).isin(read_seen(model.path).keys())
+    if not is_seen.any():
         raise InputError(f"{model.path} was not exported from {study.path}: they share no scan.")
     readers = {x["scanner"]: x["reader"].model_dump() for x in rows.to_dict("records")}
     plain = {"reader": {}, "scanners": readers, "resample": False}
     settings = study.data_settings(surface).model_copy(update=plain)
 
-    scratch.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".", dir=scratch, ignore_cleanup_errors=True) as cache:
-        new = Intake(rows, Store(Path(cache), settings.surface), settings).load(tolerant=True)
+    # Patients who were reserved for a final test never reached the model.
+    used = own.scans["patient"].isin(sources["patient"][is_seen]).to_numpy()
+    own = replace(own, scans=own.scans[used], bscans=list(compress(own.bscans, used)))
+    with scratch_for_scans(scratch) as cache:
+        new = Intake(rows, Store(cache, settings.surface), settings).load(tolerant=True)
         # Each side is one owner, so only pairs across the two are looked for.
         sides = [
             x.scans.assign(patient=side, label="", path=side + x.scans["path"])
             for side, x in (("a", own), ("b", new))
         ]
         bscans = [*own.bscans, *new.bscans]
-        prints = np.ascontiguousarray(measurements_of(bscans)["quality"]["fingerprint"])
-        pairs = find_copies(pd.concat(sides, ignore_index=True), bscans, prints).to_numpy()
+        quality = measurements_of(bscans)["quality"]
+        pairs = find_copies(pd.concat(sides, ignore_index=True), bscans, quality).to_numpy()
     across = pairs[(pairs >= len(own.bscans)).sum(axis=1) == 1].max(axis=1, initial=0)
     copied = rows["patient"].isin(new.scans["patient"].iloc[across - len(own.bscans)])
-    known = rows["patient"].map(identity).isin(own.scans["patient"].map(identity)) & has_patients
+    keys = patient_keys([*rows["patient"], *own.scans["patient"]])
+    known = rows["patient"].map(keys).isin(own.scans["patient"].map(keys)) & has_patients
     return pd.Series(np.select([known, copied], [PATIENT, COPY], ""), rows.index)

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from octdl.data.disease import Positive
 from octdl.data.intake import SCAN_COLUMNS
 from octdl.data.settings import DataSettings
 from octdl.data.store import Store
@@ -25,20 +25,21 @@ from octdl.files import safe_name, write_csv
 from octdl.io.settings import ReaderSettings
 from octdl.methods.bundle import read_seen, seen_key
 from octdl.methods.scorer import Scores
+from octdl.outputs import Outputs
 from octdl.progress import progress, say
+from octdl.report.formatting import in_words
 from octdl.settings import as_list, checked
 from octdl.study.folder import StudyFolder
 from octdl.study.overrides import composed
 
 _SETTINGS = ("data.reader", "data.scanners", "data.columns", "data.classes", "data.sheet")
 _ALWAYS_WRITTEN = ("predictions.csv", "volumes.csv", "left_out.csv")
-_OWN_FILES = (*_ALWAYS_WRITTEN, "pictures", *VALIDATION_FILES)
 
 
 @dataclass(frozen=True)
 class Predictions:
     classes: list[str]
-    positive: str
+    positive: Positive
     predictions: pd.DataFrame
     volumes: pd.DataFrame
     metrics: pd.DataFrame
@@ -67,7 +68,8 @@ def predict(
     """
     model = model if isinstance(model, Model) else load_model(model, device=device)
     folder, settings = Path(out), _settings(overrides)
-    _check_free(folder)
+    if (folder / "study.json").exists():
+        raise InputError(f"{folder} has files that predict would overwrite. Choose another --out.")
     table = read_inputs(
         inputs,
         scanner=scanner or "",
@@ -79,7 +81,13 @@ def predict(
     rows = table.rows.assign(label=classes_of(table.rows["label"], model))
     readers = _readers(model, settings, list(rows["scanner"].unique()))
     rows["reader"] = rows["scanner"].map(readers)
-    left_out = table.left_out
+    has_labels = bool((rows["label"] != "").any())
+    outputs = Outputs(folder, "predict", [table.file, *map(Path, rows["file"].unique())])
+    outputs.check_free([*_ALWAYS_WRITTEN, *(VALIDATION_FILES if has_labels else ())])
+    strays = [(path, "", why) for path, why in table.unmatched if path]
+    left_out = pd.concat([table.left_out, pd.DataFrame(strays, columns=table.left_out.columns)])
+    if len(left_out):
+        say(f"Not scored, as excluded or unmatched: {len(left_out):,}. left_out.csv lists them.")
     if study:
         reasons = overlap_with(StudyFolder(Path(study)), model, rows, table.has_patients, folder)
         left_out = pd.concat(
@@ -91,34 +99,22 @@ def predict(
                 "Every scan is of one of the study's patients, or a copy. If other people share "
                 "their ids, give them ids of their own."
             )
-    rows = rows.join(_own_files(model, rows, pictures or (rows["label"] != "").any()))
+    rows = rows.join(_own_files(model, rows, pictures or has_labels))
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".", dir=folder) as scratch:
-        drawn = Path(scratch, "pictures")
-        scans, by_fold, failures = _score_rows(model, rows, drawn if pictures else None)
-        for name in _OWN_FILES:  # only now that there are new results
-            if (folder / name).exists():
-                (folder / name).rename(Path(scratch, f"old {name}"))
-        if drawn.exists():
-            drawn.rename(folder / "pictures")
-    predictions, volumes = _tables(model, scans, by_fold, table.has_patients)
-    left_out = pd.concat(
-        [
-            left_out,
-            rows.loc[rows["path"].isin(failures), ["path", "patient"]].assign(reason="unreadable"),
-        ]
-    )
-    for name, content in {
-        "predictions": predictions,
-        "volumes": volumes,
-        "left_out": left_out,
-    }.items():
-        write_csv(folder / f"{name}.csv", content)
-    for note, count in predictions["note"].str.split("; ").explode().value_counts().items():
-        if note:
-            say(f"B-scans noted '{note}': {count:,}.")
-    metrics = validate(model, table, rows, scans, by_fold, left_out, bool(study), folder)
+    with outputs.replacing() as draft:
+        scans, by_fold, failures = _score_rows(
+            model, rows, draft / "pictures" if pictures else None
+        )
+        predictions, volumes = _tables(model, scans, by_fold, table.has_patients)
+        failed = rows.loc[rows["path"].isin(failures), ["path", "patient"]]
+        left_out = pd.concat([left_out, failed.assign(reason="unreadable")])
+        for name, content in zip(_ALWAYS_WRITTEN, (predictions, volumes, left_out), strict=True):
+            write_csv(draft / name, content)
+        for note, count in predictions["note"].str.split("; ").explode().value_counts().items():
+            if note:
+                say(f"B-scans noted '{note}': {count:,}.")
+        left_out = left_out[~left_out["path"].isin([path for path, *_ in strays])]
+        metrics = validate(model, table, rows, scans, by_fold, left_out, bool(study), draft)
     return Predictions(model.classes, model.positive, predictions, volumes, metrics, failures)
 
 
@@ -127,12 +123,6 @@ def _settings(overrides: Sequence[str]) -> DataSettings:
         if not override.lstrip("+").startswith(_SETTINGS):
             raise InputError(f"predict takes only {', '.join(_SETTINGS)}, not {override}.")
     return checked(DataSettings, composed(overrides)["data"], "data.")
-
-
-def _check_free(folder: Path) -> None:
-    taken = [name for name in _OWN_FILES if (folder / name).exists()]
-    if (folder / "study.json").exists() or (taken and not set(_ALWAYS_WRITTEN) <= set(taken)):
-        raise InputError(f"{folder} has files that predict would overwrite. Choose another --out.")
 
 
 def _readers(
@@ -146,13 +136,19 @@ def _readers(
 
 
 def _own_files(model: Model, rows: pd.DataFrame, needed: bool) -> pd.DataFrame:
-    """Whether each file is `seen` in the model's study, and the fold that `held` it out."""
+    """For each file: if it is `seen` by the model's study, and the fold that `held` it out.
+
+    `trained` is whether some fold of the model learnt from the file's patient.
+    """
     seen, keys = read_seen(model.path), [""] * len(rows)
     if needed:
         requests = list(zip(rows["file"], rows["reader"], strict=True))
         keys = list(map(seen_key, Store(model.path, model.manifest.surface).digests(requests)))
     columns = {"seen": [key in seen for key in keys], "held": [seen.get(key) for key in keys]}
-    return pd.DataFrame(columns, rows.index)
+    files = pd.DataFrame(columns, rows.index)
+    is_tested = files["held"].isin(model.folds) & (len(model.folds) == 1)
+    trained = rows["patient"][files["seen"] & ~is_tested]
+    return files.assign(trained=rows["patient"].isin(trained))
 
 
 def _score_rows(
@@ -195,12 +191,9 @@ def _drawn(model: Model, row: dict[str, Any], pictures: Path | None) -> Iterator
         return
     from octdl.deploy.maps import VolumeMaps  # Matplotlib is slow to import
 
-    maps = VolumeMaps(
-        pictures / _picture_folder(row),
-        scorers,
-        model.classes.index(model.positive),
-        model.positive,
-    )
+    shown = model.disease or [len(model.classes) - 1]
+    name = in_words([model.classes[c] for c in shown], "or")
+    maps = VolumeMaps(pictures / _picture_folder(row), scorers, shown, name)
     for some in frames:
         maps.add(some)
         yield some

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,8 +50,9 @@ def self_check(folder: StudyFolder, tested: pd.DataFrame, draft: Path, data: Pat
     ):
         one = row | {"first_frame": row["frame"], "last_frame": row["frame"]}
         frames = next(converter.of_file(one, reader))
+        usable = [replace(frames.scans[0], flaw="")]  # as the study took it
         for model in models:
-            found = model.folds[fold].score(frames.scans, quietly).augmented[0]
+            found = model.folds[fold].score(usable, quietly).augmented[0]
             worst = np.maximum(worst, np.abs(found - expected).max())
     if not worst <= _TOLERANCE:
         raise InputError(
@@ -58,7 +60,7 @@ def self_check(folder: StudyFolder, tested: pd.DataFrame, draft: Path, data: Pat
         )
 
     scan = frames.scans[0]
-    raw = Volume(scan.volume.pixels(), scan.axial_um, ascans=scan.volume.ascans())
+    raw = Volume(scan.volume.pixels(), scan.axial_um, ascans=scan.volume.ascans(), settings=reader)
     _, depth, width = raw.pixels.shape
     median_ms, slowest_ms = np.percentile(
         _times_ms(lambda: models[0].predict(raw, scanner=row["scanner"])), [50, 99]

@@ -3,21 +3,22 @@
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
-from octdl.data.sheet import identity
+from octdl.checksums import write_array
+from octdl.data.spelling import name_key
 from octdl.data.table import LabelTable
 from octdl.deploy.model import Model
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.judgement import decided_by, judged_by_level, worst_mistakes
-from octdl.files import digest_of_value, read_csv, write_array
+from octdl.files import digest_of_value, read_csv
 from octdl.methods.scorer import Scores
 from octdl.progress import say
 from octdl.report.content import Cohort, Explanation, Mistake, Run
+from octdl.scratch import scratch_folder
 from octdl.study.folder import TEXT_COLUMNS
 from octdl.study.overrides import flattened
 from octdl.study.results import write_results
@@ -25,17 +26,19 @@ from octdl.study.runs import score_tables
 
 _TABLES = ("metrics", "calibration", "operating_points", "subgroups", "key")
 VALIDATION_FILES = (
-    *(f"{name}.csv" for name in _TABLES),
+    "metrics.csv",
+    "calibration.csv",
+    "operating_points.csv",
+    "key.csv",
     "report.html",
-    "report_figures",
-    "table.tex",
 )
+"""Those that labels lead to, and that cannot be written under another name."""
 
 
 def classes_of(labels: pd.Series, model: Model) -> pd.Series:
     """Merged as the study merged them. A blank label stays blank."""
     known = model.manifest.class_of_label | {name: name for name in ("", *model.classes)}
-    classes = labels.map(identity).map({identity(label): name for label, name in known.items()})
+    classes = labels.map(name_key).map({name_key(label): name for label, name in known.items()})
     if len(unknown := labels[classes.isna()].unique()):
         raise InputError(
             f"The model has no class for {', '.join(unknown)}; it has {', '.join(model.classes)}. "
@@ -65,14 +68,17 @@ def validate(
     folder: Path,
 ) -> pd.DataFrame:
     """Write the tables and the page for the labelled B-scans, and return the metrics."""
-    labelled = (scans["label"] != "").to_numpy()
+    trained = rows[rows["trained"] & (rows["label"] != "")]
+    if len(trained):
+        say(f"Files left out of the metrics, as the model was trained on them: {len(trained):,}.")
+    labelled = ((scans["label"] != "") & ~scans["row"].isin(trained.index)).to_numpy()
     if np.isnan(by_fold[0].augmented[labelled]).all():
         return pd.DataFrame()
     pending = rows.loc[rows["label"] == "", ["path", "patient"]].assign(reason="")
-    scans, left_out = scans[labelled].reset_index(drop=True), pd.concat([left_out, pending])
+    known = trained[["path", "patient"]].assign(reason="the model was trained on this patient")
+    scans, left_out = scans[labelled].reset_index(drop=True), pd.concat([left_out, known, pending])
     decided = _decided(model, scans, [Scores(*(x[labelled] for x in own)) for own in by_fold])
-    seen = int(rows.loc[scans["row"].unique(), "seen"].sum())
-    say(overlap := _overlap(checked, seen, table.has_patients))
+    say(overlap := _overlap(checked, table.has_patients))
     manifest, excluded = model.manifest, int((left_out["reason"] != "").sum())
     counts = {
         "excluded": excluded,
@@ -94,15 +100,16 @@ def validate(
         "summary": "",
         "citation": "",
     }
-    with TemporaryDirectory(prefix=".", dir=folder, ignore_cleanup_errors=True) as cache:
+    with scratch_folder(folder) as cache:
         run = Run(
             name=manifest.name,
             protocol="patient_external",
-            leaky=bool(seen) or not table.has_patients,
+            leaky=not table.has_patients,
             folds=1,
+            folds_per_seed=1,
             records=[record],
-            explanations=[Explanation([], [], _mistakes(model, rows, scans, decided, Path(cache)))],
-            levels=judged_by_level(decided, model.classes.index(model.positive)),
+            explanations=[Explanation([], [], _mistakes(model, rows, scans, decided, cache))],
+            levels=judged_by_level(decided, model.disease),
             medians=None,
         )
         cohort = Cohort(
@@ -113,7 +120,7 @@ def validate(
             left_out=left_out,
             has_patients=table.has_patients,
             findings=None,
-            cache=Path(cache),
+            cache=cache,
             secret=digest_of_value([manifest.source, by_fold[0].augmented[:9].tolist()]),
             overlap=overlap + "".join(f" B-scans noted '{k}': {n:,}." for k, n in notes.items()),
         )
@@ -134,22 +141,18 @@ def _decided(model: Model, scans: pd.DataFrame, by_fold: list[Scores]) -> pd.Dat
         for kind in (False, True)
     )
     thresholds = {"p": usual, "plain": usual, "clearing": clearing}
-    return decided_by(scores, model.classes.index(model.positive), thresholds)
+    return decided_by(scores, model.disease, thresholds)
 
 
-def _overlap(checked: bool, seen: int, has_patients: bool) -> str:
+def _overlap(checked: bool, has_patients: bool) -> str:
     if checked:
         return "Any copies of the training study's scans were left out" + (
             ", and so were any of its patients."
             if has_patients
             else ". Without ids, its patients are unchecked."
         )
-    text = (
-        "Overlap with the patients that the model was trained on is unchecked; --study checks it."
-    )
     return (
-        text
-        + f" Files known to be the study's own, which flatter the figures: {seen:,}." * bool(seen)
+        "Overlap with the patients that the model was trained on is unchecked; --study checks it."
     )
 
 

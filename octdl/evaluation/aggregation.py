@@ -7,12 +7,22 @@ LEVELS = ("bscan", "volume", "area", "patient")
 
 
 def units_by_level(scans: pd.DataFrame) -> dict[str, np.ndarray]:
-    """For each level, the unit that each B-scan belongs to, named by the unit's first row."""
+    """For each level, the unit that each B-scan belongs to, named by the unit's first row.
+
+    Units never depend on labels, since new scans have none. Without named areas there is no such
+    level.
+    """
     rows = scans.assign(row=np.arange(len(scans)))
     keys = {"volume": ["patient", "volume"], "area": ["patient", "area"], "patient": ["patient"]}
+    if not has_areas(scans):
+        del keys["area"]
     return {"bscan": rows["row"].to_numpy()} | {
         level: rows.groupby(key)["row"].transform("first").to_numpy() for level, key in keys.items()
     }
+
+
+def has_areas(scans: pd.DataFrame) -> bool:
+    return bool((scans["area"] != "").any())
 
 
 def has_one_label(units: np.ndarray, labels: np.ndarray) -> bool:

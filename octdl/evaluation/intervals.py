@@ -36,9 +36,12 @@ class Estimate:
     size: float
     """The effective number of patients behind the value."""
     overlap: float = OVERLAP
+    least_size: float = np.inf
+    """A smaller size for the interval, where a single patient can move the value further."""
 
     def with_interval(self) -> dict[str, float]:
-        low, high = interval(self.value, self.overlap * jackknife_variance(self.without), self.size)
+        variance = self.overlap * jackknife_variance(self.without)
+        low, high = interval(self.value, variance, min(self.size, self.least_size))
         return {"value": self.value, "low": float(low), "high": float(high)}
 
 
@@ -49,24 +52,25 @@ def estimates(outcomes: Outcomes) -> dict[Key, Estimate]:
     groups, count = seed * shape[1] + patient, shape[0] * shape[1]
 
     own = decision_sums(outcomes, weights, groups, count)
-    # A pair with one patient at both ends would be taken away twice.
-    own["auc"] = (
-        pair_sums(outcomes, weights, outcomes.ranking, groups, count)
-        - pair_sums(outcomes, weights, numbered(outcomes.ranking, patient), groups, count) / 2
-    )
+    own["auc"] = pair_sums(outcomes, weights, outcomes.ranking, groups, count)
     own = {name: sums.reshape(2, *shape, -1) for name, sums in own.items()}
     whole = sums_by(outcomes, weights, seed)
     by_seed = values_of(whole)
     without = values_of({name: whole[name][:, :, None] - own[name] for name in own})
 
     sizes = {name: effective_size(sums[1].sum(axis=0)) for name, sums in own.items()}
-    sizes["balanced_accuracy"] = _size_of_mean(sizes["sensitivity"])
-    sizes["auc"] = _size_of_mean(effective_size(_weight_in_pairs(outcomes)))
+    in_pairs = _weight_in_pairs(outcomes)
+    sizes["balanced_accuracy"] = _size_of_mean(own["sensitivity"][1].sum(axis=0))
+    sizes["auc"] = _size_of_mean(in_pairs)
     result = {}
     for (name, c), values in by_seed.items():
         value, left = float(mean_defined(values)), mean_defined(without[name, c], axis=0)
         size = float(sizes[name][c or 0])
         result[name, c] = Estimate(value, np.where(np.isnan(left), value, left), size)
+    # One patient of the rarest class is in a large share of the pairs, and may be an outlier.
+    if len(by_class := effective_size(in_pairs[:, in_pairs.any(axis=0)])):
+        least_size = len(by_class) / 2 * by_class.min()
+        result["auc", None] = replace(result["auc", None], least_size=least_size)
     overlap = _overlap(result["balanced_accuracy", None], len(np.unique(outcomes.label)))
     return result | {(name, None): replace(result[name, None], overlap=overlap) for name in OVERALL}
 
@@ -108,16 +112,24 @@ def effective_size(weights: np.ndarray) -> np.ndarray:
     return weights.sum(axis=0) ** 2 / np.maximum((weights**2).sum(axis=0), np.finfo(float).tiny)
 
 
-def _size_of_mean(sizes: np.ndarray) -> np.ndarray:
-    """The size behind an equally weighted mean over the classes that are present."""
-    present = sizes[sizes > 0]
-    return np.array([len(present) ** 2 / (1 / present).sum() if len(present) else 0])
+def _size_of_mean(weights: np.ndarray) -> np.ndarray:
+    """The size behind an equally weighted mean over the classes of `[patient, class]`.
+
+    A patient with sites of two classes is still one patient.
+    """
+    present = weights[:, weights.any(axis=0)]
+    return effective_size((present / present.sum(axis=0)).sum(axis=1, keepdims=True))
 
 
 def _weight_in_pairs(outcomes: Outcomes) -> np.ndarray:
-    """`[patient, class]`. A patient in a fold of one class adds nothing to an AUC."""
-    label, ranking, patient = outcomes.label, outcomes.ranking, outcomes.patient_number
-    totals = summing(ranking, ranking.max() + 1, outcomes.class_count)(label, outcomes.weights)
-    others = (totals.sum(axis=1, keepdims=True) - totals)[ranking, label]
+    """`[patient, class]`. A patient adds nothing to an AUC without another of another class."""
+    label, patient = outcomes.label, outcomes.patient_number
+
+    def of_other_classes(groups: np.ndarray) -> np.ndarray:
+        totals = summing(groups, groups.max() + 1, outcomes.class_count)(label, outcomes.weights)
+        return (totals.sum(axis=1, keepdims=True) - totals)[groups, label]
+
+    ranking = outcomes.ranking
+    partners = of_other_classes(ranking) - of_other_classes(numbered(ranking, patient))
     by_patient = summing(patient, patient.max() + 1, outcomes.class_count)
-    return by_patient(label, outcomes.weights * others)
+    return by_patient(label, outcomes.weights * partners.round(9))

@@ -14,7 +14,13 @@ import pandas as pd
 from octdl.evaluation.aggregation import LEVELS
 from octdl.evaluation.comparisons import Measured
 from octdl.evaluation.outcomes import Outcomes
-from octdl.evaluation.thresholds import UNSCORED, clearing_threshold, decide, validation_threshold
+from octdl.evaluation.thresholds import (
+    UNSCORED,
+    clearing_threshold,
+    decide,
+    thresholded_class,
+    validation_threshold,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +30,12 @@ class Judged:
     test: Measured
     validation: Measured
     without_tta: Outcomes
+    disease: list[int]
+    """The classes on the disease side. There may be none."""
     thresholds: np.ndarray
     """For each test row. NaN with more than two classes."""
     clearing_thresholds: np.ndarray
-    """Likewise, for an NPV of 90%. NaN where the fit has no validation side."""
+    """Likewise, for an NPV of 90%. NaN without a validation side or a disease side."""
     unscored: int
 
     @property
@@ -39,38 +47,41 @@ def probabilities_of(scores: pd.DataFrame, prefix: str = "p") -> np.ndarray:
     return scores.filter(regex=rf"^{prefix}\d+$").to_numpy()
 
 
-def decisions(scores: pd.DataFrame, positive: int) -> pd.DataFrame:
+def decisions(scores: pd.DataFrame, disease: list[int]) -> pd.DataFrame:
     """Add to each row the thresholds from its own fit's validation rows, and what they decide."""
     probabilities = {prefix: probabilities_of(scores, prefix) for prefix in ("p", "plain")}
-    diseased, patients = scores["label"].to_numpy() == positive, scores["patient"].to_numpy()
+    labels, patients = scores["label"].to_numpy(), scores["patient"].to_numpy()
+    side = disease or [thresholded_class(disease, probabilities["p"].shape[1])]
     validating = (scores["role"] == "val").to_numpy()
     thresholds = {name: np.full(len(scores), np.nan) for name in (*probabilities, "clearing")}
     for rows in scores.groupby(["seed", "fold", "level"], observed=True).indices.values():
         val = rows[validating[rows]]
         for prefix, values in probabilities.items():
-            evidence = values[val, positive], diseased[val], patients[val]
+            evidence = values[val][:, side].sum(axis=1), np.isin(labels[val], side), patients[val]
             if values.shape[1] == 2:
                 thresholds[prefix][rows] = validation_threshold(*evidence)
-            if prefix == "p" and len(val):
+            if prefix == "p" and len(val) and disease:
                 thresholds["clearing"][rows] = clearing_threshold(*evidence)
-    return decided_by(scores, positive, thresholds)
+    return decided_by(scores, disease, thresholds)
 
 
 def decided_by(
-    scores: pd.DataFrame, positive: int, thresholds: Mapping[str, np.ndarray]
+    scores: pd.DataFrame, disease: list[int], thresholds: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
     """As `decisions`, with each row's `p`, `plain` and `clearing` thresholds given."""
     columns = {f"{name}_threshold": values for name, values in thresholds.items()}
     for prefix in ("p", "plain"):
         probabilities = probabilities_of(scores, prefix)
+        positive = thresholded_class(disease, probabilities.shape[1])
         columns[f"{prefix}_predicted"] = decide(probabilities, positive, thresholds[prefix])
     return scores.assign(**columns)
 
 
 def judged_by_level(
-    decided: pd.DataFrame, positive: int, *, pool_auc: bool = False
+    decided: pd.DataFrame, disease: list[int], *, pool_auc: bool = False
 ) -> dict[str, Judged]:
     """The levels that have a scored test unit, from the lowest up."""
+    positive = thresholded_class(disease, probabilities_of(decided[:0]).shape[1])
 
     def outcomes(rows: pd.DataFrame, prefix: str = "p") -> Outcomes:
         return Outcomes(
@@ -99,6 +110,7 @@ def judged_by_level(
             test=Measured(outcomes(test)),
             validation=Measured(outcomes(decided[at_level & ~testing & scored])),
             without_tta=outcomes(test, "plain"),
+            disease=disease,
             thresholds=test["p_threshold"].to_numpy(),
             clearing_thresholds=test["clearing_threshold"].to_numpy(),
             unscored=decided.loc[at_level & testing & ~scored, "unit"].nunique(),

@@ -75,9 +75,20 @@ def pair_sums(
 ) -> np.ndarray:
     """The weight of correctly ordered pairs and of all pairs, `[2, group, contrast]`.
 
-    A pair is a member and a non-member of a class that share a number in `within`. It is counted
-    at both its ends, and a tie is half correct.
+    A pair is a member and a non-member of a class, from two patients, that share a number in
+    `within`. It is counted at both its ends, and a tie is half correct. Two sites of one patient
+    are no pair: they share the patient's traits, which makes them easier to order.
     """
+    sums = _sums_of_any_pairs(outcomes, weights, within, groups, count)
+    if outcomes.has_paired_sites:
+        same_patient = numbered(within, outcomes.patient)
+        sums -= _sums_of_any_pairs(outcomes, weights, same_patient, groups, count)
+    return sums
+
+
+def _sums_of_any_pairs(
+    outcomes: Outcomes, weights: np.ndarray, within: np.ndarray, groups: np.ndarray, count: int
+) -> np.ndarray:
     sums = np.empty((2, count, len(outcomes.contrasts)))
     for index, c in enumerate(outcomes.contrasts):
         member = outcomes.label == c

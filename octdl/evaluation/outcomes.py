@@ -24,6 +24,7 @@ class Outcomes:
     predicted: np.ndarray
     probabilities: np.ndarray
     positive: int
+    """Of two classes, the one whose score has the threshold."""
     pool_auc: bool = False
     """Rank scores across a seed's folds, for a split whose folds hold no pairs to compare."""
 
@@ -36,7 +37,7 @@ class Outcomes:
 
     @property
     def contrasts(self) -> list[int]:
-        """The classes to rank against the rest. With two, the disease class says it all."""
+        """The classes to rank against the rest. With two, either says it all."""
         return [self.positive] if self.class_count == 2 else list(range(self.class_count))
 
     @cached_property
@@ -50,6 +51,11 @@ class Outcomes:
     @cached_property
     def patient_number(self) -> np.ndarray:
         return numbered(self.patient)
+
+    @cached_property
+    def has_paired_sites(self) -> bool:
+        """Whether any patient has rows of two classes."""
+        return bool(numbered(self.patient, self.label).max() > self.patient_number.max())
 
     @property
     def ranking(self) -> np.ndarray:
@@ -71,12 +77,12 @@ class Outcomes:
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, **{name: getattr(self, name)[rows] for name in _PER_ROW})
 
-    def against_the_rest(self, diseased: np.ndarray) -> Self:
-        """As two classes, where 1 is the disease class and `diseased` is the decision."""
-        scores = self.probabilities[:, self.positive]
+    def against_the_rest(self, disease: list[int], diseased: np.ndarray) -> Self:
+        """As two classes, where 1 is any class of the `disease`, and `diseased` is the decision."""
+        scores = self.probabilities[:, disease].sum(axis=1)
         return replace(
             self,
-            label=(self.label == self.positive).astype(int),
+            label=np.isin(self.label, disease).astype(int),
             predicted=diseased.astype(int),
             probabilities=np.column_stack([1 - scores, scores]),
             positive=1,

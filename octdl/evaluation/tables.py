@@ -72,17 +72,17 @@ def calibration_table(judged: Judged) -> pd.DataFrame:
 
 
 def operating_point_table(judged: Judged) -> pd.DataFrame:
-    """The disease class against the rest, at both thresholds that validation chose."""
-    outcomes = judged.test.outcomes
-    points = {"balanced_accuracy": (outcomes.predicted == outcomes.positive, judged.thresholds)}
+    """The disease side against the rest, at both thresholds that validation chose."""
+    outcomes, disease = judged.test.outcomes, judged.disease
+    points = {"balanced_accuracy": (np.isin(outcomes.predicted, disease), judged.thresholds)}
     if not np.isnan(judged.clearing_thresholds).all():
-        cleared = outcomes.probabilities[:, outcomes.positive] < judged.clearing_thresholds
+        cleared = outcomes.probabilities[:, disease].sum(axis=1) < judged.clearing_thresholds
         points["npv90"] = ~cleared, judged.clearing_thresholds
     first_of_fit = np.unique(outcomes.fit_number, return_index=True)[1]
     shown = {name: (name, 1) for name in PER_CLASS} | {"cleared": ("called", 0)}
     rows = []
     for point, (diseased, thresholds) in points.items():
-        two = outcomes.against_the_rest(diseased)
+        two = outcomes.against_the_rest(disease, diseased)
         found = estimates(two)
         row = {
             "point": point,

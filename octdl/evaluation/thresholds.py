@@ -1,5 +1,7 @@
 """From scores to decisions. No threshold sees test data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
@@ -47,6 +49,11 @@ def clearing_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.nd
     surplus = patient_weights(patients, diseased) * (~diseased - PIVI_NPV)
     candidates, totals = _sums_below(scores, surplus)
     return float(candidates[1:][totals[1:] >= 0].max(initial=0))
+
+
+def thresholded_class(disease: Sequence[int], class_count: int) -> int:
+    """The class whose score a threshold applies to: the disease class, or else the last."""
+    return disease[0] if len(disease) == 1 else class_count - 1
 
 
 def decide(probabilities: np.ndarray, positive: int, threshold: ArrayLike) -> np.ndarray:

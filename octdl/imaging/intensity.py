@@ -1,5 +1,6 @@
 """The mapping from stored pixel values to the scale that methods see."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log2
@@ -8,6 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from octdl.errors import InputError
+
+_MOST_HOT_SHARE = 1e-3  # of a frame's pixels
+_FENCE_IQRS, _LEAST_FENCE_SHARE = 3, 0.1  # of the usual span
 
 
 class Scale(NamedTuple):
@@ -25,11 +29,17 @@ class IntensityMap:
 
     @classmethod
     def fit(cls, extremes: Iterable[tuple[Scale, float, float]]) -> "IntensityMap":
-        """Fit to each training scan's scale, lowest and highest value. None is blank."""
-        ranges: dict[Scale, tuple[float, float]] = {}
+        """Fit to each training scan's scale, lowest and highest value. None is blank.
+
+        An extreme far from those of the other scans, such as a glint's, does not count.
+        """
+        by_scale = defaultdict(list)
         for scale, low, high in extremes:
-            lowest, highest = ranges.get(scale, (low, high))
-            ranges[scale] = min(lowest, low), max(highest, high)
+            by_scale[scale].append((low, high))
+        ranges = {}
+        for scale, pairs in by_scale.items():
+            lows, highs = usual_extremes(*np.transpose(pairs))
+            ranges[scale] = float(lows.min()), float(highs.max())
         return cls(ranges)
 
     @classmethod
@@ -75,3 +85,45 @@ def with_finite_values(pixels: np.ndarray) -> np.ndarray:
     if finite.all():
         return pixels
     return np.where(finite, pixels, pixels[finite].min() if finite.any() else 0)
+
+
+def usual_extremes(lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some frames' lowest and highest values, without those beyond Tukey's outer fences."""
+    least_reach = _LEAST_FENCE_SHARE * np.median(highs - lows)
+
+    def within_fences(values: np.ndarray) -> np.ndarray:
+        first, third = np.percentile(values, [25, 75])
+        reach = max(_FENCE_IQRS * (third - first), least_reach)
+        return values[(first - reach <= values) & (values <= third + reach)]
+
+    return within_fences(lows), within_fences(highs)
+
+
+def without_hot_pixels(frames: np.ndarray) -> np.ndarray:
+    """Clip the few pixels that lie further from the rest of their frame than all its range.
+
+    Speckle and glints leave no such gap, so other frames stay exactly as they are.
+    """
+    result = frames
+    for number, frame in enumerate(frames):
+        if limits := _limits_without_hot_pixels(frame):
+            result = frames.copy() if result is frames else result
+            result[number] = frame.clip(*map(frame.dtype.type, limits))
+    return result
+
+
+def _limits_without_hot_pixels(frame: np.ndarray) -> tuple[float, float] | None:
+    most, low, high = int(_MOST_HOT_SHARE * frame.size), float(frame.min()), float(frame.max())
+    # With hot pixels, dead ones or both, nearly all others lie in one half of the range.
+    step = 1 + frame.size // 2**14
+    sample = np.sort(frame.ravel()[::step])
+    bulk = float(sample[-1 - len(sample) // 50]) - float(sample[len(sample) // 50])
+    if not most or 2 * bulk >= high - low:
+        return None
+    values = np.sort(frame, axis=None)
+    top, bottom = values[-most - 1 :].astype(float), values[most::-1].astype(float)
+    hot = np.flatnonzero(np.diff(top) > top[:-1] - bottom[0])
+    dead = np.flatnonzero(-np.diff(bottom) > top[0] - bottom[:-1])
+    if not hot.size and not dead.size:
+        return None
+    return bottom[dead[0]] if dead.size else low, top[hot[0]] if hot.size else high

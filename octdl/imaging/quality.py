@@ -3,6 +3,7 @@
 import numpy as np
 
 from octdl.imaging.fingerprint import SIDE, fingerprint
+from octdl.imaging.landmarks import COUNT, LANDMARK, landmarks
 from octdl.imaging.padding import data_rows, white_level
 from octdl.imaging.surface import Surface, trace_surface
 
@@ -15,6 +16,7 @@ QUALITY = np.dtype(
         ("air_mean", "f4"),
         ("air_sd", "f4"),
         ("fingerprint", "u1", (SIDE**2 // 8,)),
+        ("landmarks", LANDMARK, (COUNT,)),
     ]
 )
 
@@ -46,6 +48,7 @@ def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
         *(1 - data.mean() for data in inside),
         *((air.mean(), air.std()) if air.size else (low, 0)),
         fingerprint(bscan),
+        landmarks(bscan),
     )
 
 

@@ -1,13 +1,15 @@
 """Changing the size of a B-scan."""
 
+from typing import Any
+
 import numpy as np
 from PIL import Image
 
 
-def resized(bscan: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """As float32, bilinear and antialiased."""
+def resized(bscan: np.ndarray, shape: Any, box: Any = None) -> np.ndarray:
+    """As float32, bilinear and antialiased. `box` is the left, top, right and bottom to take."""
     image = Image.fromarray(np.asarray(bscan, np.float32))
-    return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+    return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR, box))
 
 
 def resampled(frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

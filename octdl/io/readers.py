@@ -40,6 +40,15 @@ READERS: dict[str, Reader] = {
 }
 
 
+_ARRAYS = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".raw", ".bin", ".dat", ".img")
+_DECODING = {
+    "axes": _ARRAYS,
+    "colormap": (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".dcm", ".dicom"),
+    "fringes": (".oct",),
+    "dispersion": (".oct",),
+}
+
+
 def read(path: str | PathLike[str], **settings: Any) -> Volume:
     """Read a scan file, or a folder of frames in the order of their numbers.
 
@@ -116,24 +125,39 @@ def _frame_format(volume: Volume) -> str:
 
 def _file_parts(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
     try:
-        for part in READERS[format_of(file) or ""](file, settings, part_bytes):
-            yield adjusted(part, settings)
+        for part in READERS[suffix := format_of(file) or ""](file, settings, part_bytes):
+            decoded_by = settings.model_copy(update={"circular": False, "upside_down": False})
+            yield adjusted(replace(part, format=suffix, settings=decoded_by), settings)
     except Exception as error:  # decoders raise many types for a damaged file
         raise InputError(f"{file} cannot be read: {first_line(error)}.") from error
 
 
 def adjusted(volume: Volume, settings: ReaderSettings) -> Volume:
-    """Apply the settings that hold for every format."""
-    pixels, ascans = volume.pixels, volume.ascans
+    """Apply the settings that hold for every format, unless that has been done."""
+    pixels, ascans, done = volume.pixels, volume.ascans, volume.settings
+    flips = settings.upside_down and not done.upside_down
     sizes = {name: getattr(volume, name) for name in MOST_UM}
     # A size that no scanner has is a program's default, such as one pixel per millimetre.
     if not all(LEAST_UM <= size <= MOST_UM[name] for name, size in sizes.items() if size):
         sizes = dict.fromkeys(sizes)
     pixels = pixels.astype(np.uint8 if pixels.dtype == bool else pixels.dtype.name, copy=False)
-    if settings.circular:
-        pixels = unwrap(pixels, settings.centre_px, settings.radius_px)
+    if settings.circular and not done.circular:
+        upright = pixels[:, ::-1] if done.upside_down else pixels  # flipping follows unwrapping
+        pixels, flips = (
+            unwrap(upright, settings.centre_px, settings.radius_px),
+            flips or done.upside_down,
+        )
         ascans, sizes["lateral_um"] = None, None
-    if settings.upside_down:
+    if flips:
         pixels, ascans = pixels[:, ::-1], None if ascans is None else ascans[:, ::-1]
-    sizes = {name: getattr(settings, name) or size for name, size in sizes.items()}
-    return replace(volume, pixels=pixels, ascans=ascans, **sizes)
+    sizes = {x: getattr(done, x) or getattr(settings, x) or size for x, size in sizes.items()}
+    geometry = {x: getattr(done, x) or getattr(settings, x) for x in ("circular", "upside_down")}
+    now = done.model_copy(update=geometry)
+    return replace(volume, pixels=pixels, ascans=ascans, settings=now, **sizes)
+
+
+def settings_lacking(volume: Volume, wanted: ReaderSettings) -> dict[str, Any]:
+    """The `wanted` settings that its file was read without, and that cannot be applied later."""
+    stated = volume.settings.model_dump(exclude_defaults=True)
+    keys = (key for key, formats in _DECODING.items() if volume.format in formats)
+    return {x: getattr(wanted, x) for x in keys if getattr(wanted, x) and x not in stated}

@@ -1,10 +1,12 @@
 """What every reader returns, and how large it may be."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
+
+from octdl.io.settings import ReaderSettings
 
 MOST_FRAME_PIXELS = 2**26
 MOST_FRAMES = 200_000
@@ -24,6 +26,9 @@ class Volume:
     """As a Thorlabs file states it. `axial_um` is not divided by it."""
     has_burnt_in_text: bool = False
     """The file says that its pixels may name the patient, so no page shows them."""
+    format: str | None = None
+    settings: ReaderSettings = field(default_factory=ReaderSettings, repr=False)
+    """How it was read, so that a model does not flip or unwrap it a second time."""
 
 
 def part_slices(count: int, frame_bytes: int, part_bytes: float) -> list[slice]:

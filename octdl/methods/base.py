@@ -46,7 +46,7 @@ class Graph:
 
 
 class Method(Scorer, Generic[SettingsT]):
-    """One object serves all folds in turn: `fit` and `load` replace whatever it had learnt."""
+    """Each fit gets a new object, so that nothing learnt in one fold reaches another."""
 
     settings_type: ClassVar[type[Settings]]
     """The type of the `method` section of the method's file in `conf/method`."""
@@ -67,12 +67,20 @@ class Method(Scorer, Generic[SettingsT]):
     def __init__(self, settings: SettingsT, trainer: Mapping[str, Any]) -> None:
         self.settings = settings
         self.trainer_arguments = trainer
+        self.shared: dict[str, Any] = {}
+        """Handed on to the next fold's object. Only for what nothing was fitted for."""
 
     def prepare(self) -> None:
         """Fetch and check what `fit` needs, so that a mistake shows before any work is done."""
-        from octdl.methods.trainer import build_trainer
+        self.hardware()
 
-        build_trainer(self.trainer_arguments, logger=False)
+    def hardware(self) -> dict[str, str]:
+        """The `device` and `precision` of training, and the `reason` if it passes over a GPU."""
+        if not self.uses_trainer:
+            return {"device": "cpu", "precision": "full"}
+        from octdl.methods.trainer import hardware_of
+
+        return hardware_of(self.trainer_arguments)
 
     @abstractmethod
     def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:

@@ -5,14 +5,16 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
+from octdl.checksums import has_digest
+from octdl.data.disease import Positive
 from octdl.data.store import SurfaceSettings
 from octdl.data.typical import Typical
-from octdl.errors import InputError, first_line
-from octdl.files import digest_of_file, digest_of_value, read_json
+from octdl.errors import DamagedFileError, InputError, first_line
+from octdl.files import digest_of_value, read_json
 from octdl.io.settings import ReaderSettings
 from octdl.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION, _FIRST_FORMAT = 3, 2
 MANIFEST = "model.json"
 GRAPH = "model.onnx"
 
@@ -26,7 +28,7 @@ class Manifest(Settings):
     """A value of `method=`, which only octdl's own settings turn into code."""
     settings: dict[str, Any]
     classes: Annotated[list[str], Field(min_length=2)]
-    positive: str
+    positive: Positive
     class_of_label: dict[str, str]
     readers: Annotated[dict[str, ReaderSettings], Field(min_length=1)]
     """By scanner."""
@@ -51,16 +53,16 @@ def read_manifest(folder: Path) -> Manifest:
     damaged = f"The model {folder} is damaged, so copy or export it again"
     try:
         content = read_json(folder / MANIFEST)
-        if (version := content["format_version"]) > FORMAT_VERSION:
+        if (version := content["format_version"]) not in range(_FIRST_FORMAT, FORMAT_VERSION + 1):
             raise InputError(
-                f"{folder} has model format {version}, and this octdl reads up to "
-                f"{FORMAT_VERSION}. Upgrade octdl."
+                f"{folder} has model format {version}, and this octdl reads {_FIRST_FORMAT} to "
+                f"{FORMAT_VERSION}." + (" Upgrade octdl." if version > FORMAT_VERSION else "")
             )
         manifest = Manifest.model_validate(content)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
+    except (DamagedFileError, ValueError, KeyError, TypeError, ValidationError) as error:
         raise InputError(f"{damaged}: {MANIFEST} is unusable ({first_line(error)}).") from error
     for name, digest in manifest.files.items():
-        if not (folder / name).is_file() or digest_of_file(folder / name) != digest:
+        if not has_digest(folder / name, digest):
             raise InputError(f"{damaged}: {name} is missing or has changed.")
     return manifest
 
@@ -71,5 +73,5 @@ def seen_key(digest: str) -> str:
 
 
 def read_seen(folder: Path) -> dict[str, int | None]:
-    """For the `seen_key` of each of its study's files, the fold that tested all of that file."""
+    """By the `seen_key` of each file in its splits, the fold that tested all of that file."""
     return read_json(folder / "seen.json")

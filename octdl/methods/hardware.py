@@ -1,5 +1,7 @@
 """Getting the most from whichever device there is."""
 
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -10,8 +12,44 @@ import torch
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
+from octdl.errors import first_line
+
 _CACHED_PIXELS = 3 << 17
 _LEAST_ROWS = 32  # for which handing a product to oneDNN pays
+
+
+def driver_problem() -> str:
+    """Why torch cannot start CUDA though it counts cards, which it does through NVML."""
+    if not torch.cuda.device_count():
+        return ""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of cards that `gpu_problems` names
+            torch.cuda.init()
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        return first_line(error)
+    return ""
+
+
+def gpu_problems() -> list[str]:
+    """For each CUDA card, why torch cannot compute on it, or an empty string."""
+    problem = driver_problem()
+    return [problem or _lack_of_kernels(card) for card in range(torch.cuda.device_count())]
+
+
+def _lack_of_kernels(card: int) -> str:
+    """A binary runs on later cards of its own generation, and PTX on all later cards."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    capability = torch.cuda.get_device_capability(card)
+    if not built or any(  # ROCm names its targets otherwise
+        (int(major), int(minor)) <= capability
+        and (kind == "compute" or int(major) == capability[0])
+        for kind, major, minor in built
+    ):
+        return ""
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(card)}, of "
+        f"compute capability {capability[0]}.{capability[1]}; pytorch.org has other builds"
+    )
 
 
 def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import nn
 
 from octdl.data.crops import network_input
-from octdl.files import replacing
+from octdl.files import write_bytes
 from octdl.methods.base import Graph
 
 
@@ -27,5 +27,5 @@ class FromPixels(nn.Module):
 
 
 def save_weights(module: nn.Module, file: Path) -> None:
-    with replacing(file) as draft:
-        save_file({name: x.cpu().contiguous() for name, x in module.state_dict().items()}, draft)
+    """Not by `save_file`, which makes the file readable by its owner alone."""
+    write_bytes(file, save({name: x.cpu().contiguous() for name, x in module.state_dict().items()}))

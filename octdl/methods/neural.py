@@ -4,6 +4,8 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakSet
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
@@ -26,6 +28,7 @@ from octdl.methods.trainer import build_trainer, device_of, run_trainer
 from octdl.methods.training import Recipe, Training
 
 _SHAPING = ("backbone", "separable")
+_trained_layers: "WeakSet[nn.Module]" = WeakSet()
 
 
 class NeuralSettings(Recipe):
@@ -91,9 +94,10 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
         if self.exported_start:
             self._take_over(self.exported_start, self.network, list(data.classes))
         self.initialise(data)
+        _claim(self.network)
         self._move_to(trainer.strategy.root_device)
         training = Training(self.network, settings, data.train_counts, monitor, data.seed)
-        last = monitor.checkpoint if monitor.checkpoint and monitor.checkpoint.exists() else None
+        last = monitor.checkpoint if monitor.checkpoint and _is_whole(monitor.checkpoint) else None
         options = {"datamodule": data, "ckpt_path": last, "weights_only": True}
         run_trainer(trainer, training, self.trainer_arguments, **options)
         self._curves = training.curves
@@ -150,3 +154,28 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
     def _move_to(self, device: torch.device) -> None:
         self._device = device
         self.network.to(device, torch.float32, memory_format=best_memory_format(device))  # type: ignore[call-overload]
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    """If not, training starts anew."""
+    try:
+        with ZipFile(checkpoint) as archive:
+            return archive.testzip() is None
+    except (OSError, BadZipFile):
+        return False
+
+
+def _claim(network: nn.Module) -> None:
+    """Refuse a layer that an earlier fit has trained, as one that a module or a class keeps."""
+    layers = [
+        layer
+        for layer in network.modules()
+        if any(x.requires_grad for x in layer.parameters(recurse=False))
+        or getattr(layer, "track_running_stats", False)
+    ]
+    if any(layer in _trained_layers for layer in layers):
+        raise InputError(
+            "build_network gave layers that an earlier fit has trained, perhaps on this fold's "
+            "test patients. Make the layers in build_network or __init__, not once for all."
+        )
+    _trained_layers.update(layers)

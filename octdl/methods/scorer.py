@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from octdl.code_digests import digest_for_features
 from octdl.data.crops import ROI, SCAN, CropDataset, Crops, Preprocessing, in_batches
 from octdl.data.scans import Bscan
 from octdl.errors import InputError
@@ -34,6 +36,9 @@ class Scores(NamedTuple):
     def of(cls, augmented: np.ndarray, plain: np.ndarray | None = None) -> "Scores":
         return cls(augmented, augmented if plain is None else plain, augmented[:, :0])
 
+    def unscored_where(self, rows: np.ndarray) -> "Scores":
+        return Scores(*(np.where(rows[:, None], np.nan, values) for values in self))
+
 
 def quietly(done: float, doing: str) -> None:
     """A `Report` that shows nothing."""
@@ -41,6 +46,11 @@ def quietly(done: float, doing: str) -> None:
 
 class Scorer(ABC):
     intensity: IntensityMap
+
+    @cached_property
+    def code_digest(self) -> str:
+        """Belongs in the key of all that it caches."""
+        return digest_for_features(type(self))
 
     @abstractmethod
     def score(self, scans: Sequence[Bscan], report: Report) -> Scores:

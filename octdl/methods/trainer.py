@@ -2,6 +2,8 @@
 
 import inspect
 import logging
+import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from octdl.errors import InputError, first_line, suggestion
-from octdl.methods.hardware import best_precision
+from octdl.methods.hardware import best_precision, driver_problem, gpu_problems
 
 _DEFAULTS: dict[str, Any] = {
     "enable_checkpointing": False,
@@ -51,10 +53,12 @@ def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
         if key in ("callbacks", "plugins", "logger") and value is not False:
             raise InputError(f"trainer.{key} takes Python objects, which octdl supplies itself.")
 
+    placement, _ = _usable_placement(arguments)
+
     def build(**chosen: Any) -> Trainer:
         # Naming the environment stops Lightning from joining the tasks of a Slurm or MPI job.
         return Trainer(
-            **(_DEFAULTS | own | {**arguments} | chosen),
+            **(_DEFAULTS | own | {**arguments} | placement | chosen),
             plugins=[LightningEnvironment(), _PlainFiles()],
         )
 
@@ -77,6 +81,48 @@ def device_of(arguments: Mapping[str, Any]) -> torch.device:
     return build_trainer(arguments, logger=False).strategy.root_device
 
 
+def hardware_of(arguments: Mapping[str, Any]) -> dict[str, str]:
+    trainer, (_, reason) = build_trainer(arguments, logger=False), _usable_placement(arguments)
+    device = trainer.strategy.root_device
+    name = (
+        f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+    )
+    return {"device": name, "precision": str(trainer.precision)} | (
+        {"reason": reason} if reason else {}
+    )
+
+
+def _usable_placement(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """Arguments that avoid the cards that torch cannot use, and why if that leaves the CPU."""
+    accelerator, devices = arguments["accelerator"], arguments.get("devices", 1)
+    if accelerator not in ("auto", "gpu", "cuda") or not any(problems := gpu_problems()):
+        return {}, ""
+    is_chosen = isinstance(devices, list) or "," in str(devices)
+    cards = list(map(int, re.findall(r"\d+", str(devices)))) if is_chosen else range(len(problems))
+    if usable := [card for card in cards if card >= len(problems) or not problems[card]]:
+        return {"devices": usable if is_chosen else usable[:1]}, ""
+    reason = f"The GPU cannot be used: {next(filter(None, problems))}."
+    if accelerator != "auto":
+        raise InputError(f"{reason} Leave out the choice of {accelerator} to use the CPU.")
+    return {"accelerator": "cpu", "devices": 1}, reason
+
+
+@contextmanager
+def _hiding_dead_cuda() -> Iterator[None]:
+    """Lightning has torch ask NVML whether CUDA is available, and then uses it even on the CPU."""
+    name = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    if (before := os.environ.get(name)) is None or not driver_problem():
+        yield
+        return
+    os.environ[name] = "0"
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "CUDA initialization")
+            yield
+    finally:
+        os.environ[name] = before
+
+
 def may_fuse(trainer: Trainer) -> bool:
     """Lightning cannot clip gradients for a fused optimiser."""
     return not trainer.gradient_clip_val
@@ -86,7 +132,7 @@ def run_trainer(
     trainer: Trainer, module: LightningModule, arguments: Mapping[str, Any], **options: Any
 ) -> None:
     """`trainer.fit`, for a trainer that was built from the user's `arguments`."""
-    with quiet_lightning():
+    with quiet_lightning(), _hiding_dead_cuda():
         try:
             trainer.fit(module, **options)
         except SystemExit as signalled:  # Lightning's answer to SIGTERM has the status 0

@@ -63,9 +63,11 @@ class Xception(NeuralMethod[XceptionSettings]):
     def _backbone(self) -> Backbone:
         return Backbone(self.settings.backbone, self.settings.pretrained, self.settings.weights)
 
-    @cached_property
+    @property
     def _starting_weights(self) -> dict[str, torch.Tensor] | None:
         """Fetched once for all folds."""
         if self.exported_start or not (self.settings.weights or self.settings.pretrained):
             return None
-        return self._backbone.started(self.input_size).state_dict()
+        if "weights" not in self.shared:
+            self.shared["weights"] = self._backbone.started(self.input_size).state_dict()
+        return self.shared["weights"]

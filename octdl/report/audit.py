@@ -11,6 +11,7 @@ import pandas as pd
 from octdl.data.intake import Loaded
 from octdl.data.layouts import Layout
 from octdl.data.table import LabelTable
+from octdl.evaluation.aggregation import has_areas
 from octdl.imaging.outlines import Outlines, along
 from octdl.report.formatting import Table, counted, number
 from octdl.report.html import write_html
@@ -22,6 +23,7 @@ TITLES = {
     "shortcut": "Shortcuts",
     "unmatched": "Unmatched files and rows",
     "blank": "Blank scans",
+    "intensity": "Scans on another intensity scale",
     "circular": "Circular frames",
     "upside_down": "Upside-down scans",
     "saturated": "Saturated scans",
@@ -67,7 +69,8 @@ def finding_groups(findings: pd.DataFrame, name: Callable[[str, str], str]) -> l
 
 def class_table(scans: pd.DataFrame) -> Table:
     def counts(rows: pd.DataFrame) -> dict[str, str]:
-        groups = {"Patients": [], "Areas": ["area"], "Volumes": ["volume"]}
+        areas = {"Areas": ["area"]} if has_areas(scans) else {}
+        groups = {"Patients": [], **areas, "Volumes": ["volume"]}
         sizes = {title: rows.groupby(["patient", *key]).ngroups for title, key in groups.items()}
         return {title: f"{n:,}" for title, n in (sizes | {"B-scans": len(rows)}).items()}
 

@@ -4,19 +4,21 @@ import re
 
 import pandas as pd
 
-from octdl.data.sheet import identity
+from octdl.data.spelling import identity, patient_keys
 from octdl.files import digest_of_value
 
 _PATH = re.compile(r"\S*[/\\]\S*\.\w{2,5}\b|\S*[/\\]\S+[/\\]\S*|\b[^\s/\\]+\.[a-zA-Z]\w{1,3}\b")
-_WORD = re.compile(r"[^\W_]+")
-_MOST_WORDS_IN_AN_ID = 6
+_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+_WORD = re.compile(r"[^\W_]+(?:[-_./:'][^\W_]+)*")
+_MOST_TOKENS_IN_AN_ID = 8
+_LEAST_NAME_LETTERS = 4  # for a name to be recognised inside a longer word
 
 
 class Codes:
     def __init__(self, rows: pd.DataFrame, secret: str) -> None:
         """`rows` has `patient` and `path`. The `secret` hides the order of the ids."""
         key = rows[["patient", "path"]].drop_duplicates()
-        names = {name: identity(name) for name in key["patient"].unique()}
+        names = patient_keys(key["patient"])
         order = sorted(set(names.values()), key=lambda name: digest_of_value([secret, name]))
         codes = {name: f"#{n:0{len(str(len(order)))}}" for n, name in enumerate(order, 1)}
         self.of_patient = {name: codes[same] for name, same in names.items()}
@@ -27,23 +29,45 @@ class Codes:
         ].sort_values("patient_code", kind="stable")
         self._of_scan = dict(zip(zip(key["patient"], key["path"], strict=True), scan, strict=True))
         # An id such as 2 or A is more likely an ordinary word.
-        self._of_words = {
-            "".join(_WORD.findall(name)): code
-            for name, code in codes.items()
+        self._of_id = {
+            _joined(name): code
+            for name, code in self.of_patient.items()
             if not re.fullmatch(r"\d{0,2}|\D{0,2}", name)
         }
 
     def of_scan(self, patient: str, path: str) -> str:
         return self._of_scan[patient, path]
 
-    def in_text(self, text: str) -> str:
-        """Free text, with codes for the ids in it and without anything that looks like a path."""
+    def in_text(self, text: str, most_digits: int = 0) -> str:
+        """Free text without paths, and with codes for the patients' ids.
+
+        Any other word with more than `most_digits` digits may be an id too, and is hidden.
+        """
+
+        def unless_numbered(word: re.Match[str]) -> str:
+            return "[number]" if sum(map(str.isdigit, word[0])) > most_digits else word[0]
+
         text = _PATH.sub("[a file]", text)
-        words, parts, done = list(_WORD.finditer(text)), [], 0
-        for index, first in enumerate(words):
-            for last in reversed(words[index : index + _MOST_WORDS_IN_AN_ID]):
-                candidate = "".join(_WORD.findall(identity(text[first.start() : last.end()])))
-                if first.start() >= done and candidate in self._of_words:
-                    parts += [text[done : first.start()], self._of_words[candidate]]
+        tokens, parts, done = list(_TOKEN.finditer(text)), [], 0
+        for index, first in enumerate(tokens):
+            for last in reversed(tokens[index : index + _MOST_TOKENS_IN_AN_ID]):
+                if first.start() >= done and (
+                    code := self._code_in(text[first.start() : last.end()])
+                ):
+                    parts += [_WORD.sub(unless_numbered, text[done : first.start()]), code]
                     done = last.end()
-        return "".join(parts) + text[done:]
+        return "".join(parts) + _WORD.sub(unless_numbered, text[done:])
+
+    def _code_in(self, text: str) -> str | None:
+        """Of the id that `text` is. A word may also hold a name, as `JSmith` does."""
+        if text.isdigit() and len(text) < 3:
+            return None
+        key = _joined(text)
+        inner = range(len(key) + 1) if text.isalpha() and len(text) < 64 else ()
+        parts = (key[a:b] for a in inner for b in inner[a + _LEAST_NAME_LETTERS :])
+        return next((self._of_id[part] for part in (key, *parts) if part in self._of_id), None)
+
+
+def _joined(text: str) -> str:
+    """Its letters and numbers, without leading zeros."""
+    return "".join(token.lstrip("0") or "0" for token in _TOKEN.findall(identity(text)))

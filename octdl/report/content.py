@@ -1,13 +1,15 @@
 """What a report is made from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from octdl.checksums import is_whole_array
+from octdl.data.disease import Positive
 from octdl.evaluation.judgement import Judged
 from octdl.imaging.outlines import Outlines
 
@@ -26,7 +28,7 @@ class Mistake(NamedTuple):
     def pixels(self, cache: Path) -> np.ndarray | None:
         entry, frame, start, stop = self.source
         file = cache / "pixels" / f"{entry}.npy"
-        return np.load(file, mmap_mode="r")[frame, :, start:stop] if file.exists() else None
+        return np.load(file, mmap_mode="r")[frame, :, start:stop] if is_whole_array(file) else None
 
 
 class Explanation(NamedTuple):
@@ -51,6 +53,7 @@ class Run:
     leaky: bool
     folds: int
     """How many fits its seeds need."""
+    folds_per_seed: int
     records: list[dict[str, Any]]
     """Each finished fit's `fit.json`."""
     explanations: list[Explanation]
@@ -80,7 +83,7 @@ class Cohort:
     """Whom the results are about."""
 
     classes: list[str]
-    positive: str
+    positive: Positive
     scans: pd.DataFrame
     left_out_counts: dict[str, int]
     left_out: pd.DataFrame
@@ -89,6 +92,8 @@ class Cohort:
     cache: Path
     secret: str
     """Keeps the patients' codes from following their ids."""
+    reserved: Mapping[str, int] = field(default_factory=dict)
+    """By protocol, how many patients it leaves out since they are marked `split=test`."""
     absent: Sequence[str] = ()
     """Methods that were asked for and have no finished fit."""
     overlap: str = ""

@@ -1,6 +1,6 @@
 """Numbers and tables as the page, the terminal and LaTeX all show them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -100,6 +100,12 @@ def fraction(row: Any) -> str:
 
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else number(p)
+
+
+def in_words(names: str | Sequence[str], last: str = "and") -> str:
+    """As in `a, b and c`."""
+    *others, final = [names] if isinstance(names, str) else names
+    return f"{', '.join(others)} {last} {final}" if others else final
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from octdl.files import write_text
-from octdl.report.formatting import counted, number
+from octdl.report.formatting import counted, in_words, number
 
 
 def write_html(target: Path, template: str, **values: Any) -> None:
@@ -16,5 +16,5 @@ def write_html(target: Path, template: str, **values: Any) -> None:
         undefined=StrictUndefined,
         lstrip_blocks=True,
     )
-    environment.filters |= {"counted": counted, "number": number}
+    environment.filters |= {"counted": counted, "in_words": in_words, "number": number}
     write_text(target, environment.get_template(template).render(values))

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from octdl.files import remove_drafts, safe_name, write_text
+from octdl.files import safe_name, write_text
 from octdl.report import figures
 from octdl.report.audit import FindingGroup, class_table, finding_groups
 from octdl.report.canvas import house_style, saved
@@ -39,10 +39,6 @@ def write_page(results: Results, codes: Codes, folder: Path) -> None:
     page = _Page(results, codes, figure_folder)
     with house_style():
         illustrated = {x.protocol: page.illustrations(x) for x in main[:_MOST_ILLUSTRATED]}
-    remove_drafts(figure_folder)
-    for file in figure_folder.iterdir():
-        if file.stem not in page.written and file.suffix in (".png", ".svg"):
-            file.unlink()
     write_text(folder / "table.tex", "\n".join(x.methods_table().latex(_caption(x)) for x in main))
     write_html(
         folder / "report.html",
@@ -56,13 +52,13 @@ def write_page(results: Results, codes: Codes, folder: Path) -> None:
         reasons=_reasons(results.left_out, codes),
         described=list({run.name: run for x in sections for run in x.runs}.values()),
         versions=_versions(results.runs),
+        hardware=_hardware(results.runs),
     )
 
 
 class _Page:
     def __init__(self, results: Results, codes: Codes, figure_folder: Path) -> None:
         self._results, self._codes, self._folder = results, codes, figure_folder
-        self.written: set[str] = set()
 
     def illustrations(self, section: Section) -> dict[str, Any]:
         outcomes, classes = section.outcomes, self._results.classes
@@ -78,14 +74,12 @@ class _Page:
         curves = {run.name: [x.learning_curves for x in run.explanations] for run in section.drawn}
         if curves := {name: fits for name, fits in curves.items() if any(fits)}:
             drawn["learning"] = figures.learning_curves(curves)
-        return {kind: self._saved(x, f"{section.protocol}-{kind}") for kind, x in drawn.items()} | {
+        return {
+            kind: saved(x, self._folder, f"{section.protocol}-{kind}") for kind, x in drawn.items()
+        } | {
             "mistakes": {run.name: list(self._mistakes(run)) for run in section.drawn},
             "features": [self._features(x) for x in section.drawn if x.medians is not None],
         }
-
-    def _saved(self, figure: Any, name: str) -> Markup:
-        self.written.add(name)
-        return saved(figure, self._folder, name)
 
     def _mistakes(self, run: Run) -> Iterator[Picture]:
         """The worst of all fits, one per patient."""
@@ -110,7 +104,7 @@ class _Page:
         assert run.medians is not None
         tests, selected = (self._rows(name, run) for name in ("feature_tests", "selected_features"))
         figure = feature_figure(run.medians, tests, self._results.classes)
-        svg = self._saved(figure, f"{run.protocol}-features-{safe_name(run.name)}")
+        svg = saved(figure, self._folder, f"{run.protocol}-features-{safe_name(run.name)}")
         return _Features(run.name, svg, tests, selected, selected_table(selected))
 
     def _rows(self, table: str, run: Run) -> pd.DataFrame:
@@ -133,7 +127,7 @@ def _caption(section: Section) -> str:
         f"Test results per {section.unit} under {section.splitting}, with 95% intervals. "
         "Each patient counts once per class."
     )
-    if len(results.classes) == 2:
+    if len(results.classes) == 2 and results.positive:
         caption += f" The positive class is {results.positive}."
     if section.scheme == "leave_one_out":
         caption += " AUC is pooled over folds and therefore biased."
@@ -159,6 +153,11 @@ def _reasons(left_out: pd.DataFrame, codes: Codes) -> list[str]:
     if others := len(groups) - len(lines):
         lines.append(counted(others, "other reason"))
     return lines
+
+
+def _hardware(runs: list[Run]) -> list[str]:
+    records = (record for run in runs for record in run.records if "device" in record)
+    return sorted({f"{record['device']} in {record['precision']} precision" for record in records})
 
 
 def _versions(runs: list[Run]) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from octdl.data.disease import Positive
 from octdl.evaluation.outcomes import Outcomes
 from octdl.report.content import Results, Run
 from octdl.report.formatting import (
@@ -34,14 +35,17 @@ _SCHEMES = {
 }
 
 
-def shown_metrics(classes: list[str], positive: str) -> dict[str, tuple[str, str]]:
+def shown_metrics(classes: list[str], positive: Positive) -> dict[str, tuple[str, str]]:
     """The titles of a table's figures, with their metric and class."""
     keys = [("balanced_accuracy", ""), ("auc", "")]
-    if len(classes) == 2:
+    if len(classes) == 2 and isinstance(positive, str):
         keys += [(name, positive) for name in ("sensitivity", "specificity", "ppv", "npv")]
     else:
         keys += [("accuracy", "")]
-    return {METRICS[key[0]]: key for key in keys}
+    shown = {METRICS[key[0]]: key for key in keys}
+    if len(classes) == 2 and not positive:
+        shown |= {f"Sensitivity, {name}": ("sensitivity", name) for name in classes}
+    return shown
 
 
 def by_metric(rows: pd.DataFrame) -> dict[tuple[str, str], Any]:
@@ -83,7 +87,7 @@ class Section:
     @property
     def splitting(self) -> str:
         run, by = self._runs[0], self.protocol.partition("_")[0]
-        text = _SCHEMES[self.scheme].format(folds=run.folds // len(run.seeds), by=UNITS[by])
+        text = _SCHEMES[self.scheme].format(folds=run.folds_per_seed, by=UNITS[by])
         tested = self.results.scans["scanner"][run.levels["bscan"].test.outcomes.unit]
         return text + f", tested on {tested.iloc[0]}" * ("_on_" in self.protocol)
 
@@ -113,6 +117,18 @@ class Section:
     def chosen(self) -> dict[tuple[str, str], Any]:
         """The figures of choosing a method within each fold, if there is a choice."""
         return by_metric(self.rows("selection"))
+
+    @property
+    def chance(self) -> float:
+        """The balanced accuracy of guessing among the classes that were tested."""
+        return 1 / len(set(self.runs[0].levels[self.level].test.outcomes.label))
+
+    @property
+    def quotable(self) -> Any:
+        """The balanced accuracy to quote. None for the best of several, without a fair choice."""
+        if self.runs[1:]:
+            return self.chosen.get(("balanced_accuracy", ""))
+        return self.headline(self.runs[0])
 
     def methods_table(self) -> Table:
         rows = [
@@ -258,7 +274,7 @@ class Section:
         }
 
 
-def inflation_table(rows: pd.DataFrame, classes: list[str], positive: str) -> Table:
+def inflation_table(rows: pd.DataFrame, classes: list[str], positive: Positive) -> Table:
     """From rows of `inflation.csv`: what a leaky split adds, over the two figures behind it."""
     table = []
     for (method, level), own in rows.groupby(["method", "level"], sort=False) if len(rows) else ():

@@ -9,18 +9,21 @@ import rich.table
 from rich import box
 from rich.console import Console
 
+from octdl.data.disease import Positive
 from octdl.data.intake import Loaded
 from octdl.data.table import LabelTable
 from octdl.errors import listing
 from octdl.report.audit import TITLES
-from octdl.report.formatting import Cell, Table, counted, estimate, number
+from octdl.report.formatting import Cell, Table, counted, estimate, in_words, number
 from octdl.report.section import by_metric, inflation_table, shown_metrics
 
 _SHORT = {"Balanced accuracy": "Bal. acc.", "Sensitivity": "Sens.", "Specificity": "Spec."}
 _LEFT_TO_THE_PAGE = ("PPV", "NPV")
 
 
-def print_summary(tables: Mapping[str, pd.DataFrame], classes: list[str], positive: str) -> None:
+def print_summary(
+    tables: Mapping[str, pd.DataFrame], classes: list[str], positive: Positive
+) -> None:
     """Print each protocol's metrics, subgroups and inflation to standard output."""
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
@@ -28,11 +31,14 @@ def print_summary(tables: Mapping[str, pd.DataFrame], classes: list[str], positi
     shown = shown_metrics(classes, positive)
     footnote = "AUC is the mean over classes, each against the rest."
     if len(classes) == 2:
-        footnote = f"Sensitivity and specificity are for {positive}."
+        footnote = f"Sensitivity and specificity are for {positive}." if positive else ""
 
     for protocol, rows in tables["metrics"].groupby("protocol", sort=False):
         _print(console, f"Test results, {protocol}", Table.of(_metric_rows(rows, shown), names=2))
-        notes = [f"95% intervals; each patient counts once per class. {footnote}", *_notes(rows)]
+        notes = [
+            f"95% intervals; each patient counts once per class. {footnote}".strip(),
+            *_notes(rows),
+        ]
         console.print("\n".join(notes), soft_wrap=True)
     if len(subgroups := tables.get("subgroups", pd.DataFrame())):
         for (protocol, column), rows in subgroups.groupby(["protocol", "column"], sort=False):
@@ -53,6 +59,11 @@ def data_summary(table: LabelTable, loaded: Loaded, findings: pd.DataFrame) -> s
     if table.unused_columns:
         lines.append(f"Columns not used: {', '.join(table.unused_columns)}.")
     lines += [f"Left out, {reason}: {count}." for reason, count in table.left_out_counts.items()]
+    if table.placeholders:
+        lines.append(f"Taken as no label: {', '.join(table.placeholders)}.")
+    if table.respelt_ids and table.has_patients:
+        pairs = [f"{old} is {new}" for old, new in table.respelt_ids.items()]
+        lines.append(f"Taken as one patient:{listing(pairs)}")
     if table.unmatched:
         lines.append("Unmatched:" + listing([f"{k} {why}".strip() for k, why in table.unmatched]))
     if loaded.is_resampled:
@@ -61,6 +72,16 @@ def data_summary(table: LabelTable, loaded: Loaded, findings: pd.DataFrame) -> s
     kinds = findings.groupby("kind", sort=False).size()
     found = ", ".join(f"{TITLES[str(kind)].lower()} {count:,}" for kind, count in kinds.items())
     return "\n".join([*lines, f"Findings: {found or 'none'}."])
+
+
+def disease_summary(positive: Positive) -> str:
+    if not positive:
+        return (
+            "The names do not settle which class is the disease, so each is reported alike. "
+            "data.positive=CLASS names it."
+        )
+    subject = "class is" if isinstance(positive, str) else "classes are"
+    return f"The disease {subject} {in_words(positive)}."
 
 
 def _metric_rows(rows: pd.DataFrame, shown: Mapping[str, tuple[str, str]]) -> Iterator[dict]:
@@ -91,7 +112,7 @@ def _notes(rows: pd.DataFrame) -> Iterator[str]:
         if first["folds_done"] < first["folds"]:
             yield f"{first['method']} is incomplete: some folds have not been run."
         if first["unscored"]:
-            yield f"{first['method']} left {first['unscored']} blank or tiny B-scans unscored."
+            yield f"{first['method']} left {first['unscored']} unusable B-scans unscored."
     sentences = (re.split(r"(?<=\.) ", note) for note in rows["note"].unique() if note)
     yield from dict.fromkeys(chain.from_iterable(sentences))
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from octdl.data.disease import Positive
 from octdl.data.intake import Loaded
 from octdl.data.settings import DataSettings
 from octdl.data.table import LabelTable
 from octdl.data.typical import Typical
 from octdl.errors import InputError, listing
 from octdl.files import digest_of_value
-from octdl.study import migrations
-from octdl.study.folder import DATA_FILES, RESULT_FILES, RESULT_FOLDERS, Fit, StudyFolder
+from octdl.study.folder import DATA_FILES, OWN_FOLDERS, RESULT_FILES, Fit, StudyFolder
 
 _READING = {"reader", "scanners", "resample", "axial_um", "lateral_um"}
 
@@ -30,6 +30,7 @@ def check_name(
             for key in sorted({*fit.settings, *settings})
             if fit.settings.get(key) != settings.get(key)
             and (fit.protocol == protocol or key != "data.surface.rule")
+            and (key != "code" or (key in fit.settings and key in settings))
         ]
         if fit.name == name and differences:
             raise InputError(
@@ -38,14 +39,17 @@ def check_name(
             )
 
 
-def check_data(study: StudyFolder, sources: pd.DataFrame, positive: str | None) -> None:
+def check_data(
+    study: StudyFolder, table: LabelTable, sources: pd.DataFrame, positive: Positive
+) -> None:
     """Refuse to overwrite what is no study, or to mix results from different data."""
     if study.path.is_file():
         raise InputError(f"{study.path} is a file. --out names the study's folder.")
-    own = (*RESULT_FOLDERS, *DATA_FILES, *RESULT_FILES)
-    taken = [name for name in own if (study.path / name).exists()]
     if not study.exists():
-        if taken:
+        # A first command may have been killed between writing the data and `study.json`.
+        data_files = () if study.outputs("data").is_recorded() else DATA_FILES
+        names = (*OWN_FOLDERS, *data_files, *RESULT_FILES)
+        if taken := [name for name in names if (study.path / name).exists()]:
             raise InputError(
                 f"{study.path} is not a study, but has {taken[0]}, which a study would "
                 "overwrite. Choose another --out."
@@ -54,13 +58,13 @@ def check_data(study: StudyFolder, sources: pd.DataFrame, positive: str | None) 
     description = study.description()
     if not study.has_results():
         return
-    if description["data_digest"] != digest_of_sources(sources):
+    if description["data_digest"] != digest_of_data(table, sources):
         raise InputError(
             f"{study.path} has results from other data. Use --out NEW --from {study.path}, which "
             "keeps each patient's fold and the cache. What differs:"
             + listing(differences(study.table("sources.csv"), sources))
         )
-    if positive not in (None, description["positive"]):
+    if positive and description["positive"] not in (None, positive):
         raise InputError(
             f"{study.path} has results with data.positive={description['positive']}, "
             f"not {positive}. Keep that, or choose another --out."
@@ -73,11 +77,12 @@ def adopt_data(
     sources: pd.DataFrame,
     loaded: Loaded,
     settings: DataSettings,
-    positive: str,
+    positive: Positive,
+    findings: pd.DataFrame,
 ) -> None:
     """Record the data, which `check_data` has let in. What was begun on other data is dropped."""
     description = {
-        "data_digest": digest_of_sources(sources),
+        "data_digest": digest_of_data(table, sources),
         "classes": table.classes,
         "positive": positive,
         "left_out": table.left_out_counts,
@@ -89,22 +94,24 @@ def adopt_data(
         "typical": Typical.of(loaded.bscans, loaded.originals).model_dump(),
     }
     earlier = study.description() if study.exists() else description
-    if any(earlier[key] != description[key] for key in ("data_digest", "resampled_to", "positive")):
+    if any(earlier[key] != description[key] for key in ("data_digest", "resampled_to")):
         if study.has_results():  # of these, `check_data` could not yet see the pixel size
             keep = "the same data.axial_um and data.lateral_um"
             raise InputError(
                 f"{study.path} has results at another pixel size. Use "
                 f"{keep if earlier['resampled_to'] else 'data.resample=false'}, or another --out."
             )
-        for name in RESULT_FOLDERS:
-            shutil.rmtree(study.path / name, ignore_errors=True)
-        for name in RESULT_FILES:
-            (study.path / name).unlink(missing_ok=True)
-    study.save_data(description, sources, loaded.scans, table)
+        with study.outputs("report").replacing():  # by nothing
+            for name in ("fits", "features"):
+                shutil.rmtree(study.path / name, ignore_errors=True)
+    study.save_data(description, sources, loaded.scans, table, findings)
 
 
-def digest_of_sources(sources: pd.DataFrame) -> str:
-    return digest_of_value(migrations.without_unused_additions(sources).to_dict("list"))
+def digest_of_data(table: LabelTable, sources: pd.DataFrame) -> str:
+    """Stored fits name their data by it, so it must stay the same for the same data."""
+    areas = sources["area"].where(sources["area"] != "", table.other_columns["label"])
+    unused = [name for name in ("lateral_um", "scanner") if not sources[name].astype(bool).any()]
+    return digest_of_value(sources.assign(area=areas).drop(columns=unused).to_dict("list"))
 
 
 def _way(start: Path, end: Path) -> str:
@@ -127,7 +134,8 @@ def differences(before: pd.DataFrame, now: pd.DataFrame) -> list[str]:
         changed = [
             "content or reader settings" if column == "digest" else column
             for column in now.columns
-            if [row[column] for row in old[path]] != [row[column] for row in new[path]]
+            if (column != "area" or any(row["area"] for row in new[path]))
+            and [row[column] for row in old[path]] != [row[column] for row in new[path]]
         ]
         if changed:
             lines.append(f"{path} differs in {', '.join(changed)}")

@@ -68,8 +68,7 @@ def _recorded_jobs(earlier: StudyFolder | None, overrides: Sequence[str]) -> lis
     earlier.description()
     configs = []
     for fit in earlier.finished_fits():
-        if (config := earlier.record(fit)["config"]) is None:
-            raise InputError(f"{fit} is from octdl 0.1, which kept no command. Give its settings.")
+        config = earlier.record(fit)["config"]
         configs.append(config | {"fold": None if config["fold"] is None else fit.fold})
     if not configs:
         raise InputError(f"{earlier.path} has no finished fit to repeat.")
@@ -83,6 +82,9 @@ def _run_missing(planned: Plan, study: StudyFolder, running: Running) -> list[tu
     say(f"{names}: {len(missing)} of {len(planned.fits)} fits to run.")
     for fit, _ in missing:
         study.failure_file(fit).unlink(missing_ok=True)
+    if missing and not running.launcher:
+        for job in {job.name: job for _, job in missing}.values():
+            say(_hardware_in_words(job))
     worker = Worker(study, planned.loaded)
     if running.launcher and missing:
         launching.run_by_launcher(study, missing, running.launcher)
@@ -96,6 +98,12 @@ def _run_missing(planned: Plan, study: StudyFolder, running: Running) -> list[tu
     return [
         (x, worker.failures.get(study.folder_of(x)) or failure_of(study, x)) for x in unfinished
     ]
+
+
+def _hardware_in_words(job: Job) -> str:
+    used = job.method.hardware()
+    text = f"{job.name} trains on {used['device']}, in {used['precision']} precision."
+    return f"{text} {used.get('reason', '')}".strip()
 
 
 def _raise(failures: list[tuple[Fit, Failure]], total: int) -> None:

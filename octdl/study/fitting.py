@@ -2,30 +2,43 @@
 
 import textwrap
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 import yaml
 from pytorch_lightning.loggers import TensorBoardLogger
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import LabelledScans
 from octdl.data.splits import groups_of
+from octdl.data.typical import Typical, with_other_scales_marked
 from octdl.evaluation.judgement import decisions, judged_by_level, worst_mistakes
 from octdl.evaluation.metrics import OVERALL
+from octdl.evaluation.thresholds import thresholded_class
 from octdl.files import write_csv
 from octdl.methods.base import Method, Monitor
 from octdl.progress import Report, within
 from octdl.report.content import Explanation, Mistake
 from octdl.study.folder import Fit, StudyFolder
-from octdl.study.job import Job
+from octdl.study.job import Job, job_from
 from octdl.study.runs import labelled, score_tables
 
 _RECORDED_PACKAGES = ("octdl", "torch", "timm", "pytorch-lightning", "numpy", "scikit-learn")
 _TRAINING_SHARE = 0.9  # of a fit's progress; the rest is scoring
+
+
+def fresh_job(job: Job, fit: Fit) -> Job:
+    """With a new method object. What its constructor draws at random follows the fit's seed."""
+    torch.manual_seed(_seed_of(fit))
+    return job_from(job.config)
+
+
+def _seed_of(fit: Fit) -> int:
+    return int(np.random.SeedSequence([fit.seed, fit.fold]).generate_state(1)[0])
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class Fitter:
     scans: pd.DataFrame
     data: LabelledScans
     classes: list[str]
-    positive: int
+    disease: list[int]
 
     def run(self, fit: Fit, report: Report) -> None:
         """The fit must be locked and claimed. It goes on from its checkpoint if it has one."""
@@ -47,7 +60,7 @@ class Fitter:
             logger.experiment.add_text("settings", textwrap.indent(yaml.dump(settings), "    "))
             scores = self._train_and_score(fit, logger, report)
             patients = self.data.units["patient"]
-            decided = decisions(labelled(scores, fit, self.data.labels, patients), self.positive)
+            decided = decisions(labelled(scores, fit, self.data.labels, patients), self.disease)
             logger.log_hyperparams(settings, self._test_metrics(decided))
         finally:
             logger.finalize("finished")
@@ -59,7 +72,8 @@ class Fitter:
             self._worst_mistakes(decided),
         )
         self.study.save_explanation(fit, explanation)
-        if not self.study.medians_file(fit).exists():
+        is_first = not any(x.protocol == fit.protocol for x in self.study.finished_claims(fit.name))
+        if is_first or not self.study.medians_file(fit).exists():
             self._save_features(fit)
         details = {
             "config": self.job.config,
@@ -67,6 +81,7 @@ class Fitter:
             "citation": self.method.citation,
             "is_calibrated": self.method.is_calibrated,
             "remarks": self.method.remarks(),
+            **self.method.hardware(),
             "seconds": round(time.monotonic() - started, 1),
             "versions": {package: version(package) for package in _RECORDED_PACKAGES},
         }
@@ -83,25 +98,25 @@ class Fitter:
 
     def _save_features(self, fit: Fit) -> None:
         scans = self.job.in_use(self.scans)
+        scans = scans[scans["patient"].isin(self.study.splits(fit.protocol, fit.seed)["patient"])]
         bscans = [self.data.scans[row] for row in scans.index]
         if (features := self.method.feature_table(bscans)) is not None:
             described = scans.drop(columns=["position", "split", "scanner"]).reset_index(drop=True)
             file = self.study.features_file(fit.name + self.job.frames_suffix)
             write_csv(file, pd.concat([described, features], axis=1))
-            sites = described[[not bscan.is_blank for bscan in bscans]]
+            sites = described[[not bscan.flaw for bscan in bscans]]
             medians = features.groupby([sites["patient"], sites["label"]]).median()
-            write_csv(self.study.medians_file(fit), medians.copy().reset_index())
+            self.study.save_medians(fit, medians.copy().reset_index())
 
     def _train_and_score(self, fit: Fit, logger: TensorBoardLogger, report: Report) -> pd.DataFrame:
         roles, workers = self._roles(fit), self.job.settings.data.workers
         train, val, test = (
             self.data.take(np.flatnonzero(roles == role)) for role in ("train", "val", "test")
         )
-        seed = int(np.random.SeedSequence([fit.seed, fit.fold]).generate_state(1)[0])
+        val, test = (_with_unknown_scales_checked(side, train) for side in (val, test))
+        seed, positive = _seed_of(fit), thresholded_class(self.disease, len(self.classes))
         self.method.fit(
-            FoldDataModule(
-                train, val, self.classes, positive=self.positive, seed=seed, workers=workers
-            ),
+            FoldDataModule(train, val, self.classes, positive=positive, seed=seed, workers=workers),
             Monitor(logger, within(report, 0, _TRAINING_SHARE), self.study.checkpoint_file(fit)),
         )
         tables = []
@@ -112,6 +127,7 @@ class Fitter:
             if not side.scans:
                 continue
             own = score(side.scans, within(report, start, start + (1 - _TRAINING_SHARE) / 2))
+            own = own.unscored_where(np.array([bool(scan.flaw) for scan in side.scans]))
             units = {level: side.units[level] for level in self.data.levels}
             tables += [table.assign(role=role) for table in score_tables(self.method, own, units)]
         return pd.concat(tables, ignore_index=True)
@@ -120,7 +136,7 @@ class Fitter:
         """This fold's own figures, for TensorBoard."""
         values = {
             f"test/{level}_{metric}": judged.test.by_fit[metric, None].item()
-            for level, judged in judged_by_level(decided, self.positive).items()
+            for level, judged in judged_by_level(decided, self.disease).items()
             for metric in OVERALL
         }
         return {name: value for name, value in values.items() if not np.isnan(value)}
@@ -133,3 +149,11 @@ class Fitter:
                 decision = row["unit"], row["p_predicted"], row["score"]
                 mistakes.append(Mistake(*decision, scan.source, self.method.outlines(scan)))
         return mistakes
+
+
+def _with_unknown_scales_checked(side: LabelledScans, train: LabelledScans) -> LabelledScans:
+    """A scanner or pixel type that training lacks borrows another's range, which may not fit."""
+    if {scan.scale for scan in side.scans} <= {scan.scale for scan in train.scans}:
+        return side
+    typical = Typical.of_intensities(train.scans)
+    return replace(side, scans=with_other_scales_marked(side.scans, typical))

@@ -11,12 +11,13 @@
     inherited/, changes.txt       the folds of the study in --from, and how the data differ
     launches/                     what was handed to a launcher, and its logs
 
-A fit is finished once its `fit.json` exists, which is written last.
+A fit is finished once its `fit.json` exists, which is written last. What is read back from `fits/`
+has a checksum beside it, and the files at the top are `Outputs`.
 """
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -26,12 +27,15 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from octdl.checksums import checksum_file, fails_checksum, write_checksum
 from octdl.data.intake import Intake, Loaded
 from octdl.data.settings import DataSettings
 from octdl.data.store import Store
 from octdl.data.table import LabelTable, located
-from octdl.errors import InputError
+from octdl.errors import DamagedFileError, InputError
 from octdl.files import (
+    digest_of_file,
+    read_cached_json,
     read_csv,
     read_json,
     remove_drafts,
@@ -39,12 +43,13 @@ from octdl.files import (
     write_csv,
     write_json,
 )
+from octdl.outputs import Outputs
 from octdl.report.content import Explanation
 from octdl.settings import checked
 from octdl.study import migrations
 from octdl.study.overrides import composed
 
-FORMAT_VERSION = 2
+FORMAT_VERSION, _FIRST_FORMAT = 3, 2
 RESULT_TABLES = (
     *("splits", "predictions", "group_predictions", "metrics", "comparisons", "folds"),
     *("calibration", "operating_points", "selection", "subgroups", "inflation"),
@@ -52,7 +57,6 @@ RESULT_TABLES = (
 )
 RESULT_FILES = (
     *(f"{name}.csv" for name in RESULT_TABLES),
-    "findings.csv",
     "report.html",
     "table.tex",
 )
@@ -67,8 +71,10 @@ _RECORD, _SCORES, _SPLITS = "fit.json", "scores.csv", "splits.csv"
 _EXPLANATION = "explanation.json"
 _COLUMN = "column "  # keeps a user's title from being taken for a formula
 _CLAIM, _PLAN = "started.json", "planned.json"
-DATA_FILES = ("sources.csv", "scans.csv", "columns.csv", "left_out.csv")
-RESULT_FOLDERS = ("fits", "features", "report_figures")
+_WITHOUT_CHECKSUM = (".", "events.", "hparams.", "plan.", "last.ckpt", "failed.", _CLAIM, _RECORD)
+DATA_FILES = ("sources.csv", "scans.csv", "columns.csv", "left_out.csv", "findings.csv")
+OWN_FOLDERS = ("fits", "features", "inherited", "launches")
+"""With `cache`, those in which octdl changes files without asking whose they are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,36 +108,51 @@ class StudyFolder:
         """The content of `study.json`."""
         if not self.exists():
             raise InputError(f"{self.path} is not a study: it has no study.json.")
-        description = read_json(self._description)
-        if description.get("format_version") not in range(1, FORMAT_VERSION + 1):
-            raise InputError(
-                f"{self.path} has study format {description.get('format_version')}, and this "
-                f"octdl reads up to {FORMAT_VERSION}. Upgrade octdl."
-            )
-        return migrations.DESCRIPTION | description
+        description = self._stored_description()
+        if description["format_version"] == 2:
+            records = filter(None, map(read_cached_json, self._record_files()))
+            return migrations.description(description, records)
+        return description
 
-    def table(self, name: str) -> pd.DataFrame:
-        return migrations.with_added_columns(name, read_csv(self.path / name, TEXT_COLUMNS))
+    def outputs(self, kind: str, inputs: Sequence[Path] = ()) -> Outputs:
+        """For writing the files of the `data` or of the `report`."""
+        outputs = Outputs(self.path, kind, inputs)
+        if self._is_format_2() and not outputs.is_recorded():  # which kept no list of its files
+            records = filter(None, map(read_cached_json, self._record_files()))
+            figures = migrations.figure_files(
+                (x["fit"]["protocol"], x["fit"]["name"]) for x in records
+            )
+            names = DATA_FILES if kind == "data" else (*RESULT_FILES, *figures)
+            files = {name: self.path / name for name in names}
+            outputs.record({name: [digest_of_file(x)] for name, x in files.items() if x.is_file()})
+        return outputs
+
+    def holds(self, name: str) -> bool:
+        """Whether the study has this table. One that has since been changed is refused."""
+        return Outputs(self.path, "data" if name in DATA_FILES else "report").holds(name)
+
+    def table(self, name: str, text: tuple[str, ...] | None = TEXT_COLUMNS) -> pd.DataFrame:
+        if not self.holds(name):
+            raise InputError(f"{self.path / name} is missing. Repeat a train command to make it.")
+        table = read_csv(self.path / name, text)
+        if (
+            name == "scans.csv"
+            and self._is_format_2()
+            and migrations.has_areas_from_labels(self.path)
+        ):
+            return table.assign(area="")
+        return table
 
     def findings(self) -> pd.DataFrame | None:
         """None if the data have not been audited."""
-        file = self.path / "findings.csv"
-        return read_csv(file, None) if file.exists() else None
-
-    def save_findings(self, findings: pd.DataFrame) -> None:
-        write_csv(self.path / "findings.csv", findings)
+        return self.table("findings.csv", None) if self.holds("findings.csv") else None
 
     def columns(self) -> pd.DataFrame:
         """The label table's other columns and its labels as written, for each of `sources.csv`."""
-        file = self.path / "columns.csv"
-        if not file.exists():
-            return pd.DataFrame()
-        return read_csv(file, None).rename(columns=lambda title: title.removeprefix(_COLUMN))
+        return self.table("columns.csv", None).rename(columns=lambda x: x.removeprefix(_COLUMN))
 
     def left_out(self) -> pd.DataFrame:
         """`path, patient, reason` of the label table's unused rows."""
-        if not (self.path / "left_out.csv").exists():
-            return pd.DataFrame(columns=["path", "patient", "reason"], dtype=str)
         return self.table("left_out.csv")
 
     def lock(self) -> FileLock:
@@ -149,46 +170,85 @@ class StudyFolder:
     def medians_file(self, fit: Fit) -> Path:
         return self._fits / fit.protocol / "medians" / f"{safe_name(fit.name)}.csv"
 
-    def scores(self, fit: Fit) -> pd.DataFrame:
-        return read_csv(self.folder_of(fit) / _SCORES, TEXT_COLUMNS)
+    def medians(self, fit: Fit) -> pd.DataFrame | None:
+        file = self.medians_file(fit)
+        return read_csv(_checked(file), ("patient", "label")) if file.exists() else None
+
+    def save_medians(self, fit: Fit, medians: pd.DataFrame) -> None:
+        checksum_file(file := self.medians_file(fit)).unlink(missing_ok=True)
+        write_csv(file, medians)
+
+    def scores(self, fit: Fit, scans: pd.DataFrame, split: pd.DataFrame) -> pd.DataFrame:
+        """`split` is the fit's own fold."""
+        scores = read_csv(file := _checked(self.folder_of(fit) / _SCORES), TEXT_COLUMNS)
+        if checksum_file(file).exists() or migrations.are_whole_scores(file, scores, scans, split):
+            return scores
+        raise DamagedFileError(
+            f"{file} is cut short. Restore it, or delete its folder and repeat the train command."
+        )
 
     def save_scores(self, fit: Fit, scores: pd.DataFrame) -> None:
         write_csv(self.folder_of(fit) / _SCORES, scores)
 
     def explanation(self, fit: Fit) -> Explanation:
-        file = self.folder_of(fit) / _EXPLANATION
-        return Explanation.from_json(read_json(file)) if file.exists() else Explanation([], [], [])
+        if not (file := self.folder_of(fit) / _EXPLANATION).exists():
+            return Explanation([], [], [])
+        return Explanation.from_json(read_json(_checked(file)))
 
     def save_explanation(self, fit: Fit, explanation: Explanation) -> None:
         write_json(self.folder_of(fit) / _EXPLANATION, explanation._asdict(), indent=None)
 
     def record(self, fit: Fit) -> dict[str, Any]:
         """The content of `fit.json`."""
-        return migrations.record(read_json(self.folder_of(fit) / _RECORD))
+        return read_json(self.folder_of(fit) / _RECORD)
 
     def is_finished(self, fit: Fit) -> bool:
         return (self.folder_of(fit) / _RECORD).exists()
 
     def mark_finished(self, fit: Fit, details: Mapping[str, Any]) -> None:
-        write_json(self.folder_of(fit) / _RECORD, {"fit": asdict(fit), **details})
-        for file in (self.checkpoint_file(fit), self.folder_of(fit) / _CLAIM):
+        folder = self.folder_of(fit)
+        for file in self._files_of(fit):
+            if file.parent == folder or not checksum_file(file).exists():
+                write_checksum(file)
+        write_json(folder / _RECORD, {"fit": asdict(fit), **details})
+        for file in (self.checkpoint_file(fit), folder / _CLAIM):
             file.unlink(missing_ok=True)
 
+    def check_whole(self, fit: Fit) -> None:
+        for file in self._files_of(fit):
+            _checked(file)
+
+    def reopen_if_damaged(self, fit: Fit) -> Path | None:
+        """Make a finished fit unfinished if one of its files is damaged, and return that file."""
+        record, scores = (self.folder_of(fit) / name for name in (_RECORD, _SCORES))
+        if not record.exists():
+            return None
+        damaged = [file for file in self._files_of(fit) if fails_checksum(file)]
+        if not read_cached_json(record):
+            damaged.append(record)
+        if not scores.exists():
+            damaged.append(scores)
+        for file in (record, *damaged) if damaged else ():
+            file.unlink(missing_ok=True)
+            checksum_file(file).unlink(missing_ok=True)
+        return damaged[0] if damaged else None
+
     def finished_fits(self) -> list[Fit]:
-        files = self._fits.glob(f"*/*/*/*/{_RECORD}")
-        fits = [Fit(**migrations.record(read_json(file))["fit"]) for file in files]
+        fits = [Fit(**read_json(file)["fit"]) for file in self._record_files()]
         return sorted(fits, key=lambda fit: (fit.protocol, fit.name, fit.seed, fit.fold))
 
     def has_results(self) -> bool:
         """Whether any fit is finished, or running now."""
-        return any(self._fits.glob(f"*/*/*/*/{_RECORD}")) or any(self._running("*"))
+        return any(self._record_files()) or any(self._running("*"))
 
     def claims(self, name: str) -> list[Fit]:
         """The fits that hold this name: the running ones, and a finished one of each seed."""
+        return [*self.finished_claims(name), *self._running(safe_name(name))]
+
+    def finished_claims(self, name: str) -> list[Fit]:
         runs = self._fits.glob(f"*/*/{safe_name(name)}")
-        files = [file for run in runs for file in islice(run.glob(f"*/{_RECORD}"), 1)]
-        finished = [Fit(**migrations.record(read_json(file))["fit"]) for file in files]
-        return [*finished, *self._running(safe_name(name))]
+        records = (filter(None, map(read_cached_json, run.glob(f"*/{_RECORD}"))) for run in runs)
+        return [Fit(**record["fit"]) for of_run in records for record in islice(of_run, 1)]
 
     def fit_lock(self, fit: Fit) -> FileLock:
         """Held while the fit runs."""
@@ -198,7 +258,7 @@ class StudyFolder:
     def claim(self, fit: Fit) -> None:
         """Keep what an earlier attempt at this very fit left, and nothing else."""
         folder = self.folder_of(fit)
-        if not (folder / _CLAIM).exists() or Fit(**read_json(folder / _CLAIM)) != fit:
+        if read_cached_json(folder / _CLAIM) != asdict(fit):
             self.unclaim(fit)
             write_json(folder / _CLAIM, asdict(fit))
         remove_drafts(folder)
@@ -214,7 +274,7 @@ class StudyFolder:
 
     def mark_planned(self, fit: Fit) -> None:
         """From now on, the method is incomplete without this seed."""
-        if not (file := self.folder_of(fit).with_name(_PLAN)).exists():
+        if not read_cached_json(file := self.folder_of(fit).with_name(_PLAN)):
             write_json(file, {"protocol": fit.protocol, "name": fit.name, "seed": fit.seed})
 
     def planned_seeds(self, fits: Iterable[Fit]) -> dict[tuple[str, str], set[int]]:
@@ -225,22 +285,31 @@ class StudyFolder:
         return seeds
 
     def splits(self, protocol: str, seed: int) -> pd.DataFrame:
-        return read_csv(self._run_folder(protocol, seed) / _SPLITS, TEXT_COLUMNS)
+        return _read_splits(self._run_folder(protocol, seed) / _SPLITS)
 
     def save_splits(self, protocol: str, seed: int, splits: pd.DataFrame) -> None:
-        write_csv(self._run_folder(protocol, seed) / _SPLITS, splits)
+        """In place of damaged or missing ones, only the very same are taken."""
+        file = self._run_folder(protocol, seed) / _SPLITS
+        has_fits = any(file.parent.glob(f"*/*/{_RECORD}")) and checksum_file(file).exists()
+        write_csv(file, splits)
+        if has_fits:
+            _checked(file)
+        write_checksum(file)
 
     def fold_count(self, protocol: str, seed: int) -> int:
-        """0 if it has not been split."""
-        file = self._run_folder(protocol, seed) / _SPLITS
-        return pd.read_csv(file, usecols=["fold"])["fold"].nunique() if file.exists() else 0
+        """0 if it has not been split, or its splits are damaged."""
+        if not (file := self._run_folder(protocol, seed) / _SPLITS).exists() or fails_checksum(
+            file
+        ):
+            return 0
+        return pd.read_csv(file, usecols=["fold"])["fold"].nunique()
 
     def inherited_file(self, protocol: str, seed: int) -> Path:
         return self.path / "inherited" / protocol / f"seed{seed}" / _SPLITS
 
     def inherited_splits(self, protocol: str, seed: int) -> pd.DataFrame | None:
         file = self.inherited_file(protocol, seed)
-        return read_csv(file, TEXT_COLUMNS) if file.exists() else None
+        return _read_splits(file) if file.exists() else None
 
     def all_splits(self) -> dict[tuple[str, int], pd.DataFrame]:
         """By protocol and seed: its own, and those that it inherited and has not used."""
@@ -248,8 +317,7 @@ class StudyFolder:
             x for part in ("inherited", "fits") for x in self.path.glob(f"{part}/*/*/{_SPLITS}")
         )
         return {
-            (x.parts[-3], int(x.parts[-2].removeprefix("seed"))): read_csv(x, TEXT_COLUMNS)
-            for x in files
+            (x.parts[-3], int(x.parts[-2].removeprefix("seed"))): _read_splits(x) for x in files
         }
 
     def save_data(
@@ -258,12 +326,15 @@ class StudyFolder:
         sources: pd.DataFrame,
         scans: pd.DataFrame,
         table: LabelTable,
+        findings: pd.DataFrame,
     ) -> None:
         remove_drafts(self.path)
+        self.outputs("report")  # while the format still tells whose those files are
+        contents = sources, scans, table.other_columns.add_prefix(_COLUMN), table.left_out, findings
+        with self.outputs("data", [table.file]).replacing() as draft:
+            for name, content in zip(DATA_FILES, contents, strict=True):
+                write_csv(draft / name, content)
         write_json(self._description, {"format_version": FORMAT_VERSION} | description)
-        contents = sources, scans, table.other_columns.add_prefix(_COLUMN), table.left_out
-        for name, content in zip(DATA_FILES, contents, strict=True):
-            write_csv(self.path / name, content)
 
     def data_settings(self, surface: Mapping[str, Any]) -> DataSettings:
         """The settings that the scans were read with."""
@@ -281,6 +352,29 @@ class StudyFolder:
         settings = self.data_settings(surface)
         return Intake(self.rows(), Store(self.cache, settings.surface), settings).load()
 
+    def _stored_description(self) -> dict[str, Any]:
+        stored = read_json(self._description)
+        if not isinstance(stored, dict) or "format_version" not in stored:
+            raise InputError(f"{self._description} is not octdl's, so {self.path} is not a study.")
+        if stored["format_version"] not in range(_FIRST_FORMAT, FORMAT_VERSION + 1):
+            raise InputError(
+                f"{self.path} has study format {stored['format_version']}, and this octdl reads "
+                f"{_FIRST_FORMAT} to {FORMAT_VERSION}. A later format needs a later octdl."
+            )
+        return stored
+
+    def _is_format_2(self) -> bool:
+        return self.exists() and self._stored_description()["format_version"] == 2
+
+    def _record_files(self) -> Iterator[Path]:
+        return self._fits.glob(f"*/*/*/*/{_RECORD}")
+
+    def _files_of(self, fit: Fit) -> list[Path]:
+        """Those that are read back: its own, and those that it shares with other folds."""
+        folder = self.folder_of(fit)
+        files = *folder.iterdir(), *folder.parent.glob("*.safetensors"), self.medians_file(fit)
+        return [x for x in files if x.is_file() and not x.name.startswith(_WITHOUT_CHECKSUM)]
+
     def _run_folder(self, protocol: str, seed: int) -> Path:
         return self._fits / protocol / f"seed{seed}"
 
@@ -291,6 +385,18 @@ class StudyFolder:
             except Timeout:
                 with suppress(FileNotFoundError):  # it has just finished
                     yield Fit(**read_json(file))
+
+
+def _checked(file: Path) -> Path:
+    if fails_checksum(file):
+        raise DamagedFileError(
+            f"{file} is damaged. Restore it, or repeat the train command that made it."
+        )
+    return file
+
+
+def _read_splits(file: Path) -> pd.DataFrame:
+    return read_csv(_checked(file), TEXT_COLUMNS)
 
 
 def _lock_of(folder: Path) -> FileLock:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from octdl.checksums import write_checksum
 from octdl.data.feature_cache import NAMES
 from octdl.errors import InputError, listing
 from octdl.files import replacing, write_csv, write_text
+from octdl.outputs import Outputs
 from octdl.progress import say
 from octdl.study.admission import differences
 from octdl.study.folder import StudyFolder
@@ -37,9 +39,11 @@ def inherit_folds(study: StudyFolder, earlier: StudyFolder, sources: pd.DataFram
     if (study.path / "changes.txt").exists() and study.has_results():
         return
     for (protocol, seed), splits in earlier.all_splits().items():
-        write_csv(study.inherited_file(protocol, seed), splits)
+        write_csv(file := study.inherited_file(protocol, seed), splits)
+        write_checksum(file)
     changes = differences(earlier.table("sources.csv"), sources)
-    write_text(study.path / "changes.txt", "".join(f"{line}\n" for line in changes))
+    with Outputs(study.path, "changes").replacing() as draft:
+        write_text(draft / "changes.txt", "".join(f"{line}\n" for line in changes))
     say(f"Changed since {earlier.path}:{listing(changes) or ' nothing.'}")
 
 

@@ -4,21 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 
 from octdl.data.audit.findings import audit
 from octdl.data.bands import OpenBand
 from octdl.data.cells import Source
+from octdl.data.disease import as_positive, disease_classes
 from octdl.data.intake import Intake
 from octdl.data.layouts import layout_from
 from octdl.data.store import Store
 from octdl.errors import InputError
 from octdl.files import write_csv
+from octdl.outputs import Outputs
 from octdl.progress import say
 from octdl.report.audit import write_inspection
-from octdl.report.summary import data_summary
+from octdl.report.summary import data_summary, disease_summary
+from octdl.scratch import scratch_for_scans
 from octdl.settings import checked
 from octdl.study.overrides import composed
 from octdl.study.settings import JobSettings
@@ -48,22 +50,22 @@ def inspect(
         else None
     )
     layout = layout_from(roi) if roi and not band else None
-    page, tables = folder / "inspect.html", (folder / "scans.csv", folder / "findings.csv")
-    if (folder / "study.json").exists() or (any(map(Path.exists, tables)) and not page.exists()):
+    if (folder / "study.json").exists():
         raise InputError(f"{folder} has tables that inspect would overwrite. Choose another --out.")
     table = settings.label_table(Source.of(data, pattern, labels), needs_files=False)
-
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".", dir=folder, ignore_cleanup_errors=True) as cache:
-        store = Store(Path(cache), settings.data.surface)
+    outputs = Outputs(folder, "inspect", [table.file])
+    outputs.check_free(["inspect.html", "scans.csv", "findings.csv"])
+    with outputs.replacing() as draft, scratch_for_scans(folder) as cache:
+        store = Store(cache, settings.data.surface)
         loaded = Intake(table.rows, store, settings.data).load(tolerant=True)
         findings = audit(loaded, table.unmatched)
         if band:
             layout = band.candidates(loaded.bscans)[0]
-        write_inspection(page, table, loaded, findings, layout)
-    say(data_summary(table, loaded, findings))
-    described = loaded.scans[["path", "frame", "patient", "label"]].join(loaded.originals)
-    scans = described.join(loaded.scans[["area", "volume", "scanner"]])
-    for file, content in zip(tables, (scans, findings), strict=True):
-        write_csv(file, content)
-    return Inspection(page, scans, findings)
+        write_inspection(draft / "inspect.html", table, loaded, findings, layout)
+        described = loaded.scans[["path", "frame", "patient", "label"]].join(loaded.originals)
+        scans = described.join(loaded.scans[["area", "volume", "scanner"]])
+        write_csv(draft / "scans.csv", scans)
+        write_csv(draft / "findings.csv", findings)
+    disease = as_positive(disease_classes(table.classes, settings.data.positive))
+    say(f"{data_summary(table, loaded, findings)}\n{disease_summary(disease)}")
+    return Inspection(folder / "inspect.html", scans, findings)

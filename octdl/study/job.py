@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from octdl.code_digests import digest_of_users_code
 from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, safe_name
 from octdl.methods.base import Method
@@ -48,9 +49,9 @@ class Job:
         return self.config["name"]
 
     @property
-    def place(self) -> dict[str, Any]:
-        """The settings that say which of the method's fits are meant."""
-        return {key: self.config[key] for key in ("seed", "fold", "split")}
+    def without_place(self) -> dict[str, Any]:
+        """Its settings, less those that say which of the method's fits are meant."""
+        return {key: x for key, x in self.config.items() if key not in ("seed", "fold", "split")}
 
     @property
     def surface_key(self) -> str:
@@ -143,7 +144,9 @@ def _identity(settings: JobSettings, method: Method[Any]) -> dict[str, Any]:
         "trainer": trainer if method.uses_trainer else {},
         "data.surface": settings.data.surface.model_dump(),
     }
-    return {key: _comparable(key, value) for key, value in flattened(sections)}
+    identity = {key: _comparable(key, value) for key, value in flattened(sections)}
+    code = digest_of_users_code(type(method))
+    return identity | {"code": code} if code else identity
 
 
 def _comparable(key: str, value: Any) -> Any:

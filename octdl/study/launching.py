@@ -32,10 +32,11 @@ def visible_gpus(tasks: Tasks) -> list[str]:
         x["accelerator"] not in ("auto", "gpu", "cuda") or x["devices"] != 1 for x in trainers
     ):
         return []
-    import torch
+    from octdl.methods.hardware import gpu_problems  # which needs torch
 
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (named.split(",") if named else [str(number) for number in range(count)])[:count]
+    problems, named = gpu_problems(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = named.split(",") if named else map(str, range(len(problems)))
+    return [name for name, problem in zip(names, problems, strict=False) if not problem]
 
 
 def run_side_by_side(study: StudyFolder, tasks: Tasks, processes: int, gpus: list[str]) -> None:

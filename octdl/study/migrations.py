@@ -1,37 +1,62 @@
-"""What studies of format 1 lack, filled in as they are read. Their files stay as they are."""
+"""Reading a study of format 2 as one of today's. Its data and fits stay as they are."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-DESCRIPTION: dict[str, Any] = {
-    "has_patients": True,
-    "pixel_um": [None, None],
-    "resampled_to": None,
-    "data_root": ".",
-    "data_settings": {"resample": False},
-    "typical": {},
-}
+from octdl.data.disease import as_positive, disease_classes
+from octdl.evaluation.aggregation import numbered
+from octdl.files import read_csv, safe_name
 
-_ADDED_COLUMNS: dict[str, dict[str, Any]] = {
-    "sources.csv": {"lateral_um": 0.0, "scanner": ""},
-    "scans.csv": {"scanner": ""},
-}
+_FIGURES = ("roc", "confusion", "calibration", "patients", "learning")
 
 
-def with_added_columns(name: str, table: pd.DataFrame) -> pd.DataFrame:
-    added = _ADDED_COLUMNS.get(name, {})
-    return table.assign(**{column: x for column, x in added.items() if column not in table})
+def description(stored: dict[str, Any], records: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Format 2 guessed a disease class whatever the names. One that a user named is kept."""
+    named = any(x["config"]["data"]["positive"] for x in records if x.get("config"))
+    settled = None if named else as_positive(disease_classes(stored["classes"]))
+    return stored | {"positive": settled or stored["positive"]}
 
 
-def without_unused_additions(sources: pd.DataFrame) -> pd.DataFrame:
-    """So that the same data keep the digest that their fits were made for."""
-    added = _ADDED_COLUMNS["sources.csv"]
-    return sources.drop(columns=[name for name, x in added.items() if (sources[name] == x).all()])
+def has_areas_from_labels(study: Path) -> bool:
+    """Format 2 made an area of a patient's scans with one label, if the table named none.
+
+    That does no harm where they are the volumes or the patients.
+    """
+    rows, labels = (read_csv(study / name, None) for name in ("sources.csv", "columns.csv"))
+    if not (rows["area"] == labels["column label"]).any():
+        return False
+    patient, area, volume = (rows[x].factorize()[0] for x in ("patient", "area", "volume"))
+    areas = numbered(patient, area)
+    return not any(_are_alike(areas, other) for other in (patient, numbered(patient, volume)))
 
 
-def record(content: dict[str, Any]) -> dict[str, Any]:
-    content["fit"]["settings"].setdefault("data.surface.rule", "otsu")
-    if content["fit"]["settings"].get("method") == "resnet":
-        content["fit"]["settings"].setdefault("method.weights", None)
-    return {"summary": "", "citation": "", "config": None, "is_calibrated": False} | content
+def figure_files(runs: Iterable[tuple[str, str]]) -> set[str]:
+    """Those that a report of these protocols and methods may have written."""
+    return {
+        f"report_figures/{protocol}-{kind}.{suffix}"
+        for protocol, name in runs
+        for kind in (*_FIGURES, f"features-{safe_name(name)}")
+        for suffix in ("png", "svg")
+    }
+
+
+def are_whole_scores(
+    file: Path, scores: pd.DataFrame, scans: pd.DataFrame, split: pd.DataFrame
+) -> bool:
+    """Format 2 has no checksums. A cut file lacks a line's end, a patient or a level."""
+    if not file.read_bytes().endswith(b"\n") or "role" not in scores:
+        return False
+    test, tested = scores[scores["role"] == "test"], set(split["patient"][split["role"] == "test"])
+    patients = scans["patient"].to_numpy()[test["unit"].to_numpy(int)]
+    by_level = pd.Series(patients).groupby(test["level"].to_numpy()).agg(set)
+    has_levels = {"bscan", *scores["level"]} == set(by_level.index)
+    return has_levels and all(found == tested for found in by_level)
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two numberings make the same groups."""
+    return bool(first.max() == second.max() == numbered(first, second).max())

@@ -57,6 +57,8 @@ def composed(overrides: Sequence[str]) -> dict[str, Any]:
             verbatim.append((key, _words(key, value)))
         elif key not in known:
             raise InputError(_unknown(key, known))
+        elif key == "data.positive" and value.startswith("[") and value.endswith("]"):
+            verbatim.append((key, _words(key, value)))
         elif key in _TEXT_KEYS:
             verbatim.append((key, None if value == "null" else _unquoted(value)))
         else:
@@ -197,6 +199,10 @@ def method_class(name: str) -> Any:
         raise InputError(
             f"method={name} has _target_: {target}, which cannot be imported: {first_line(error)}."
         ) from error
+
+
+def has_users_folders() -> bool:
+    return bool(_users_folders())
 
 
 def _users_folders() -> list[Path]:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from octdl.data.audit.findings import audit
 from octdl.data.cells import Source
+from octdl.data.disease import Positive, as_positive, disease_classes
 from octdl.data.intake import Intake, Loaded
-from octdl.data.splits import Links, check_splits, make_splits
+from octdl.data.splits import Links, check_splits, make_splits, reserved_patients
 from octdl.data.store import Store
-from octdl.data.table import LabelTable, positive_class
+from octdl.data.table import LabelTable
 from octdl.errors import InputError
 from octdl.methods.bundle import seen_key
 from octdl.progress import say
-from octdl.report.summary import data_summary
+from octdl.report.summary import data_summary, disease_summary
+from octdl.settings import as_list
 from octdl.study import admission, inheritance
 from octdl.study.folder import Fit, StudyFolder
 from octdl.study.job import Job, job_from
@@ -61,6 +63,8 @@ def plan(
             fits[job.name, *run, fold] = job.fit(table.rows, fold, data_digest), job
     for fit, _ in fits.values():
         study.mark_planned(fit)
+        if damaged := study.reopen_if_damaged(fit):
+            say(f"{damaged} is damaged, so its fit runs again.")
     return Plan(list(fits.values()), loaded)
 
 
@@ -106,10 +110,10 @@ def _admit(
 ) -> tuple[dict[str, Loaded], Links]:
     """Check that the data belong in the study, and only then read them into it and audit them."""
     settings = jobs[0].settings.data
-    wanted = settings.positive and positive_class(table.classes, settings.positive)
+    wanted = settings.positive and as_positive(disease_classes(table.classes, settings.positive))
     intake = Intake(table.rows, Store(study.cache, settings.surface), settings)
     sources = intake.sources
-    admission.check_data(study, sources, wanted)
+    admission.check_data(study, table, sources, wanted)
     known = set().union(*(job.method.seen_files() for job in jobs))
     if known and (seen := known & set(map(seen_key, sources["digest"]))):
         raise InputError(
@@ -118,21 +122,19 @@ def _admit(
         )
     if earlier:
         inheritance.inherit_cache(study, earlier, set(sources["digest"]))
-        if (before := earlier.description()["positive"]) in table.classes:
-            wanted = wanted or before
-
+        wanted = wanted or _inherited_positive(earlier, table.classes)
     loaded = intake.load()
     if earlier and loaded.is_resampled:  # which gives scans other names in the cache
         inheritance.inherit_cache(study, earlier, {x.stored.digest for x in loaded.bscans})
     with study.lock():
-        admission.check_data(study, sources, wanted)  # another command may have begun meanwhile
+        admission.check_data(study, table, sources, wanted)  # another command may have begun
         kept = study.description()["positive"] if study.has_results() else None
-        positive = positive_class(table.classes, wanted or kept)
-        admission.adopt_data(study, table, sources, loaded, settings, positive)
-        study.save_findings(findings := audit(loaded, table.unmatched))
+        positive = as_positive(disease_classes(table.classes, wanted or kept))
+        findings = audit(loaded, table.unmatched)
+        admission.adopt_data(study, table, sources, loaded, settings, positive, findings)
         if earlier:
             inheritance.inherit_folds(study, earlier, sources)
-    say(f"{data_summary(table, loaded, findings)}\nThe disease class is {positive}.")
+    say(f"{data_summary(table, loaded, findings)}\n{disease_summary(positive)}")
     by_surface = {jobs[0].surface_key: loaded}
     for job in jobs:
         if job.surface_key not in by_surface:
@@ -140,6 +142,15 @@ def _admit(
     copies = findings.query("kind == 'duplicate' and patient != other_patient")
     links = list(zip(copies["patient"], copies["other_patient"], strict=True))
     return by_surface, links if settings.link_copies else []
+
+
+def _inherited_positive(earlier: StudyFolder, classes: list[str]) -> Positive:
+    """The earlier study's disease side, unless the names alone gave it and still give one."""
+    description = earlier.description()
+    before = as_list(description["positive"] or [])
+    if before == disease_classes(description["classes"]) and disease_classes(classes):
+        return None
+    return as_positive(before) if set(before) < set(classes) else None
 
 
 def _split(
@@ -152,4 +163,6 @@ def _split(
             kept = study.inherited_splits(protocol, seed)
             study.save_splits(protocol, seed, make_splits(in_use, split, seed, links, kept))
     check_splits(splits := study.splits(protocol, seed), in_use, split, links)
+    if reserved := reserved_patients(in_use, split, links):
+        say(f"{protocol} leaves out the patients marked split=test: {len(reserved)}.")
     return splits["fold"].nunique()

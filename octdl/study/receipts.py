@@ -5,6 +5,7 @@ wrote is untouched. In any doubt, the command simply runs.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ from octdl.data.cells import Source
 from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, marks_of, read_json, write_json
 from octdl.io.readers import files_of
-from octdl.study.folder import RESULT_FILES, Fit, StudyFolder
-from octdl.study.overrides import composed, config_files, named_files
+from octdl.study.folder import DATA_FILES, RESULT_FILES, Fit, StudyFolder
+from octdl.study.overrides import composed, config_files, has_users_folders, named_files
 from octdl.study.settings import JobSettings
 
 _TABLE_KEYS = ("data.columns", "data.classes", "data.sheet")
@@ -28,10 +29,10 @@ class Receipt:
         self._study, self._report_file = study, study.cache / "receipts" / "report.json"
         command = digest_of_value([version("octdl"), str(study.path.resolve()), overrides, options])
         self._file = self._report_file.with_name(f"{command}.json")
-        try:
-            self._inputs: str | None = _inputs(source, overrides)
-        except (InputError, OSError):  # the command will say what is wrong
-            self._inputs = None
+        self._inputs: str | None = None
+        with suppress(InputError, OSError):  # the command will say what is wrong
+            if not has_users_folders():  # only loading their methods shows whether code has changed
+                self._inputs = _inputs(source, overrides)
 
     def holds(self) -> bool:
         try:
@@ -39,7 +40,7 @@ class Receipt:
             return kept == self._content(kept["fits"]) and (
                 read_json(self._report_file) == self._report_marks()
             )
-        except OSError:
+        except (InputError, OSError):
             return False
 
     def write(self, fits: Iterable[Fit]) -> None:
@@ -52,15 +53,16 @@ class Receipt:
 
     def _content(self, fits: list[str]) -> dict[str, Any]:
         root = self._study.path
-        data = [digest_of_file(root / x) for x in ("study.json", "columns.csv", "left_out.csv")]
-        records = marks_of(root / folder / "fit.json" for folder in fits)
+        data = [digest_of_file(root / x) for x in ("study.json", *DATA_FILES)]
+        records = marks_of(file for folder in fits for file in sorted((root / folder).iterdir()))
         return {"inputs": self._inputs, "fits": fits, "outputs": digest_of_value([data, records])}
 
     def _report_marks(self) -> str:
         """Of the tables and the page, and of what they are made from."""
         root = self._study.path
         results = (file for name in RESULT_FILES if (file := root / name).exists())
-        sources = (*root.glob("fits/*/*/*/*.json"), *root.glob("fits/*/*/*/*/fit.json"))
+        patterns = ("*/*.csv", "*/*/*.json", "*/*/*.safetensors", "*/*/*/fit.json", "*/*/*/*.csv")
+        sources = (file for pattern in patterns for file in root.glob(f"fits/*/{pattern}"))
         return digest_of_value(
             marks_of([*results, *root.glob("report_figures/*"), *sorted(sources)])
         )

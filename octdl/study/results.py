@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from octdl.data.disease import Positive
 from octdl.errors import InputError
 from octdl.evaluation.tables import with_class_names
 from octdl.files import write_csv
@@ -30,14 +31,15 @@ class Study:
         self._folder = StudyFolder(self.path)
         description = self._folder.description()
         self.classes: list[str] = description["classes"]
-        self.positive: str = description["positive"]
+        self.positive: Positive = description["positive"]
+        """The disease class, a list if there are several, or None if the names settle none."""
 
     def table(self, name: str) -> pd.DataFrame:
         """Any of the result tables, by its file's name without `.csv`. Empty if there is none."""
         if name not in (*RESULT_TABLES, "findings"):
             raise InputError(f"There is no table {name}. A study has: {', '.join(RESULT_TABLES)}.")
         file = f"{name}.csv"
-        return self._folder.table(file) if (self.path / file).exists() else pd.DataFrame()
+        return self._folder.table(file) if self._folder.holds(file) else pd.DataFrame()
 
     @cached_property
     def splits(self) -> pd.DataFrame:
@@ -83,6 +85,7 @@ class Study:
                 findings=folder.findings(),
                 cache=folder.cache,
                 secret=description["data_digest"],
+                reserved=_reserved(scans, splits),
                 absent=[
                     f"{name} ({protocol})" for protocol, name in sorted(missing.keys() - begun)
                 ],
@@ -92,7 +95,8 @@ class Study:
                 runs.append(run)
                 for name, table in prediction_tables(decided, scans, self.classes).items():
                     parts.append((name, tagged(led_by(table, method=run.name), run)))
-            write_results(self.path, cohort, runs, columns, parts, RESULT_TABLES)
+            with folder.outputs("report").replacing() as draft:
+                write_results(draft, cohort, runs, columns, parts, RESULT_TABLES)
         return Study(self.path)
 
 
@@ -104,11 +108,11 @@ def write_results(
     parts: list[tuple[str, pd.DataFrame]],
     names: Sequence[str],
 ) -> None:
-    """Write the page and the tables in `names`, which `parts` adds to. Stale ones are removed."""
+    """Write the page and the tables in `names`, which `parts` adds to, into an empty folder."""
     from octdl.report import page  # Matplotlib is slow to import
 
     if not (runs := [run for run in runs if run.levels]):
-        raise InputError("Every test scan so far is blank or too small to score.")
+        raise InputError("Every test scan so far is blank, without tissue or too small to score.")
     named = pd.concat([cohort.scans, cohort.left_out[cohort.left_out["patient"] != ""]])
     codes = Codes(named, cohort.secret)
     parts = [*parts, ("key", codes.key)]
@@ -131,9 +135,14 @@ def write_results(
     for name in names:
         if name in tables:
             write_csv(folder / f"{name}.csv", tables[name])
-        else:
-            (folder / f"{name}.csv").unlink(missing_ok=True)
     page.write_page(Results(**vars(cohort), runs=runs, tables=tables), codes, folder)
+
+
+def _reserved(scans: pd.DataFrame, splits: pd.DataFrame) -> dict[str, int]:
+    return {
+        str(protocol): scans["patient"].nunique() - patients
+        for protocol, patients in splits.groupby("protocol")["patient"].nunique().items()
+    }
 
 
 def tagged(table: pd.DataFrame, run: Run) -> pd.DataFrame:

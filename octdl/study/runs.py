@@ -8,9 +8,11 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
+from octdl.data.disease import class_numbers
+from octdl.data.spelling import patient_keys
 from octdl.errors import InputError
+from octdl.evaluation.aggregation import has_areas
 from octdl.evaluation.judgement import decisions, judged_by_level
-from octdl.files import read_csv
 from octdl.methods.scorer import Scorer, Scores
 from octdl.report.content import Run
 from octdl.study.folder import Fit, StudyFolder
@@ -72,28 +74,34 @@ def read_runs(
 ) -> Iterator[tuple[Run, pd.DataFrame]]:
     """Each run, with its decided test rows."""
     description = folder.description()
-    positive = description["classes"].index(description["positive"])
+    disease = class_numbers(description["classes"], description["positive"])
     labels = pd.Index(description["classes"]).get_indexer(scans["label"])
     patients = scans["patient"].factorize()[0]
     planned, fold_count = folder.planned_seeds(fits), cache(folder.fold_count)
-    roles = splits.groupby(["protocol", "seed", "fold", "patient"])["role"].nunique()
+    people = splits["patient"].map(patient_keys(splits["patient"])).to_numpy()
+    roles = splits.groupby(["protocol", "seed", "fold", people])["role"].nunique()
+    split_of = splits.groupby(["protocol", "seed", "fold"]).get_group
     leaky = (roles > 1).groupby(["protocol", "seed"]).any()
 
     for (protocol, name), group in groupby(fits, lambda fit: (fit.protocol, fit.name)):
         own = list(group)
         seeds = [(protocol, seed) for seed in {fit.seed for fit in own}]
-        scores = (labelled(folder.scores(fit), fit, labels, patients) for fit in own)
-        kinds = {"role": "category", "level": "category"}
-        decided = decisions(pd.concat(scores, ignore_index=True).astype(kinds), positive)
-        medians = folder.medians_file(own[0])
+        saved = [folder.scores(x, scans, split_of((protocol, x.seed, x.fold))) for x in own]
+        levels = set.intersection(*(set(x["level"].unique()) for x in saved))
+        levels -= set() if has_areas(scans) else {"area"}
+        scores = pd.concat(
+            [labelled(x, fit, labels, patients) for x, fit in zip(saved, own, strict=True)]
+        ).astype({"role": "category", "level": "category"})
+        decided = decisions(scores[scores["level"].isin(levels)].reset_index(drop=True), disease)
         run = Run(
             name=name,
             protocol=protocol,
             leaky=bool(leaky[seeds].any()) or not description["has_patients"],
             folds=sum(fold_count(protocol, seed) for seed in planned[protocol, name]),
+            folds_per_seed=fold_count(protocol, own[0].seed),
             records=[folder.record(fit) for fit in own],
             explanations=[folder.explanation(fit) for fit in own],
-            levels=judged_by_level(decided, positive, pool_auc=own[0].scheme == "leave_one_out"),
-            medians=read_csv(medians, ("patient", "label")) if medians.exists() else None,
+            levels=judged_by_level(decided, disease, pool_auc=own[0].scheme == "leave_one_out"),
+            medians=folder.medians(own[0]),
         )
         yield run, decided[decided["role"] == "test"]

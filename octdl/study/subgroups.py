@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from octdl.data.sheet import title_key
+from octdl.data.spelling import title_key
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.tables import subgroup_tables
@@ -14,6 +14,7 @@ from octdl.report.content import Run
 from octdl.study.folder import StudyFolder
 
 _MOST_SUBGROUPS = 400
+_MANY_PATIENTS = 3
 
 
 def subgroup_columns(folder: StudyFolder, scans: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
@@ -61,15 +62,17 @@ def subgroup_results(
 def _shown(
     column: str, numbers: np.ndarray, names: list[str], scans: pd.DataFrame, codes: Codes
 ) -> np.ndarray:
-    """What the page calls each subgroup. A column whose values single out patients is coded."""
-    patients = scans["patient"].groupby(numbers)
-    alone = (patients.nunique() == 1).to_numpy()
+    """What the page calls each subgroup. A value that may single out a patient is coded."""
     if column == "label":
         return np.array(names, object)
-    if alone.mean() <= 0.5:
-        shown = pd.Series(map(codes.in_text, names))
-    else:
-        shown = patients.first().map(codes.of_patient).where(alone, "Several patients")
+    patients = scans["patient"].groupby(numbers)
+    counts = patients.nunique().to_numpy()
+    if (counts == 1).mean() > 0.5:
+        shared = ["Several patients"] * len(names)
+    else:  # many patients may share a year or a wavelength, but no id
+        digits = np.where(counts >= _MANY_PATIENTS, 4, 2).tolist()
+        shared = list(map(codes.in_text, names, digits))
+    shown = patients.first().map(codes.of_patient).where(counts == 1, shared)
     repeat = shown.groupby(shown).cumcount() + 1
     return shown.where(
         ~shown.duplicated(keep=False), shown + " (" + repeat.astype(str) + ")"

@@ -38,18 +38,20 @@ def tables_of_run(run: Run) -> Named:
 
 
 def _tables_of_level(run: Run, judged: Judged) -> dict[str, pd.DataFrame]:
-    metrics, points = tables.metric_table(judged), tables.operating_point_table(judged)
+    metrics = tables.metric_table(judged)
     notes, pooled = [_LEAKY] * run.leaky + _remarks(run), judged.test.outcomes.pool_auc
     by_row = [
         " ".join(notes + [_POOLED] * (pooled and name == "auc")) for name in metrics["metric"]
     ]
-    quotable = run.is_complete and not run.leaky
-    return {
+    found = {
         "metrics": metrics.assign(folds_done=len(run.records), folds=run.folds, note=by_row),
         "folds": tables.fold_table(judged),
         "calibration": tables.calibration_table(judged),
-        "operating_points": points.assign(pivi_met=points["pivi_met"] & quotable),
     }
+    if judged.disease:
+        points, quotable = tables.operating_point_table(judged), run.is_complete and not run.leaky
+        found["operating_points"] = points.assign(pivi_met=points["pivi_met"] & quotable)
+    return found
 
 
 def tables_of_protocol(runs: Sequence[Run]) -> Named:

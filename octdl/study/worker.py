@@ -15,6 +15,7 @@ from typing import NamedTuple
 import pandas as pd
 from filelock import Timeout
 
+from octdl.data.disease import class_numbers
 from octdl.data.intake import Loaded
 from octdl.data.scans import LabelledScans
 from octdl.errors import InputError, first_line
@@ -58,7 +59,7 @@ class Worker:
     def __init__(self, study: StudyFolder, loaded: dict[str, Loaded] | None = None) -> None:
         self._study, self._loaded = study, loaded or {}
         self._data: dict[str, LabelledScans] = {}
-        self._job: Job | None = None
+        self._last_job: Job | None = None
         self.failures: dict[Path, Failure] = {}
         """By the fit's folder. A full disk may have no room for them."""
 
@@ -105,14 +106,14 @@ class Worker:
                 say(f"{fit} failed. {message}")
 
     def _fit(self, fit: Fit, job: Job, report: Report) -> None:
-        from octdl.study.fitting import Fitter  # which needs torch
+        from octdl.study.fitting import Fitter, fresh_job  # which need torch
 
         study = self._study
         with study.lock():
             description = study.description()
             if description["data_digest"] != fit.data_digest or job.identity != fit.settings:
                 raise InputError(
-                    "The data or the starting weights have changed since it was queued."
+                    "The data, the code or the starting weights have changed since it was queued."
                 )
             study.claim(fit)
             try:
@@ -126,13 +127,11 @@ class Worker:
         if key not in self._data:
             labels = pd.Index(classes).get_indexer(scans["label"])
             self._data[key] = LabelledScans(self._loaded[key].bscans, labels, units_by_level(scans))
-        # Folds share one method, with its weights and features, and an earlier one's is let go.
-        if self._job is None or self._job.config != job.config | self._job.place:
-            self._job = job_from(job.config)
-        positive = classes.index(description["positive"])
-        Fitter(study, job, self._job.method, scans, self._data[key], classes, positive).run(
-            fit, report
-        )
+        job = fresh_job(job, fit)
+        if self._last_job and self._last_job.without_place == job.without_place:
+            job.method.shared |= self._last_job.method.shared
+        self._last_job, disease = job, class_numbers(classes, description["positive"])
+        Fitter(study, job, job.method, scans, self._data[key], classes, disease).run(fit, report)
 
 
 if __name__ == "__main__":

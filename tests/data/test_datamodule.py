@@ -123,5 +123,5 @@ def test_tta_gives_a_scan_the_same_boxes_in_any_company(scans_of):
 
 
 def test_a_class_of_blank_scans_is_refused(scans_of):
-    with pytest.raises(InputError, match="training class b"):
+    with pytest.raises(InputError, match="class b can be used: blank"):
         serving(scans_of([tissue(), np.zeros((96, 160), np.uint8)]))

@@ -7,11 +7,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from octdl.data.cells import Source
-from octdl.data.sheet import identity
-from octdl.data.table import positive_class, read_label_table
+from octdl.data.spelling import name_key
+from octdl.data.table import read_label_table
 from octdl.errors import InputError
 
-CLEAN = "path,label,patient\ns/a.png,normal,NA\ns/b.png,tumour,007\ns/c.png,tumour,007\n"
+CLEAN = "path,label,patient\ns/a.png,normal,NB\ns/b.png,tumour,007\ns/c.png,tumour,007\n"
 
 
 @pytest.fixture
@@ -38,14 +38,14 @@ def read(tmp_path):
         CLEAN.replace("/", "\\"),
         CLEAN.replace("path,label,patient", "Path,LABEL,Patient,,"),
         "Colon study, 2026\n\n" + CLEAN.replace("\n", "\n,,\n"),
-        "patient,path,label\n007,s/c.png,tumour\nNA,s/a.png,normal\n007,s/b.png,tumour",
+        "patient,path,label\n007,s/c.png,tumour\nNB,s/a.png,normal\n007,s/b.png,tumour",
     ],
 )
 def test_tables_as_people_save_them(read, text):
     assert read(text).rows[["path", "label", "patient"]].to_numpy().tolist() == [
         ["s/b.png", "tumour", "007"],
         ["s/c.png", "tumour", "007"],
-        ["s/a.png", "normal", "NA"],
+        ["s/a.png", "normal", "NB"],
     ]
 
 
@@ -68,7 +68,7 @@ def test_columns_are_renamed_and_labels_merged(read):
     text = CLEAN.replace("patient", "Mouse ID") + "s/d.png,hyperplastic,P3"
     table = read(text, {"patient": "mouse id"}, {"benign": ["Normal", "hyperplastic"]})
     assert table.classes == ["benign", "tumour"]
-    assert set(table.rows["area"]) == {"normal", "hyperplastic", "tumour"}
+    assert set(table.other_columns["label"]) == {"normal", "hyperplastic", "tumour"}
 
 
 def test_titles_as_people_type_them_and_unknown_ones(read):
@@ -131,6 +131,7 @@ WORDS = st.text(st.sampled_from(list("aZé癌7 ,;\t\"'=<%")), min_size=1, max_si
     st.integers(0, 3),
 )
 def test_any_names_read_back_however_the_table_is_saved(read, tmp_path, names, kind, order, gaps):
+    names = [(label, f"{patient}{x}") for x, (label, patient) in zip("bcde", names, strict=True)]
     cells = [
         ("Path", "Label", "Patient"),
         *((f"s/{x}.png", *n) for x, n in zip("abcd", names, strict=True)),
@@ -145,7 +146,7 @@ def test_any_names_read_back_however_the_table_is_saved(read, tmp_path, names, k
         with file.open("w", encoding="utf-8", newline="") as handle:
             csv.writer(handle, delimiter=kind).writerows(rows)
     found = read_label_table(Source(file)).rows.sort_values("path")[["label", "patient"]]
-    assert found.map(identity).to_numpy().tolist() == [list(map(identity, n)) for n in names]
+    assert found.map(name_key).to_numpy().tolist() == [list(map(name_key, n)) for n in names]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -191,12 +192,4 @@ def test_a_workbook_with_numbers_merged_cells_and_other_tabs(read, tmp_path):
 
 def test_a_misspelt_label_in_the_classes_is_refused(read):
     with pytest.raises(InputError, match="Did you mean tumour"):
-        read(CLEAN, classes={"malignant": ["tumor"]})
-
-
-@pytest.mark.parametrize(
-    ("classes", "wanted", "expected"),
-    [(["cancer", "Normal"], None, "cancer"), (["a", "b"], None, "b"), (["a", "b"], "A", "a")],
-)
-def test_the_disease_class(classes, wanted, expected):
-    assert positive_class(classes, wanted) == expected
+        read(CLEAN, classes={"malignant": ["tumuor"]})

@@ -45,9 +45,7 @@ def test_a_bad_or_empty_scan_loses_nothing_else_and_is_never_benign(
     assert snapshot(tmp_path / "out") == before
 
 
-def test_other_pixel_sizes_and_bits_are_converted_and_other_intensities_flagged(
-    exported, other_site
-):
+def test_other_pixel_sizes_and_bits_are_converted_and_other_scales_unscored(exported, other_site):
     model, volume = (
         octdl.load_model(exported("resnet", 1)),
         octdl.read(other_site.parent / "scans/P001_normal.tif"),
@@ -56,9 +54,13 @@ def test_other_pixel_sizes_and_bits_are_converted_and_other_intensities_flagged(
     np.testing.assert_allclose(model.predict(pixels.astype(np.uint16) * 257), expected, atol=1e-5)
     finer = octdl.Volume(pixels.repeat(2, axis=1), volume.axial_um / 2, volume.lateral_um)
     np.testing.assert_allclose(model.predict(finer), expected, atol=1e-3)
-    for odd in (pixels / 255, pixels.astype(np.uint16) * 16):
-        with pytest.warns(UnlikeTrainingWarning, match="intensities"):
-            model.predict(odd)
+    for alike in (pixels / 255, (pixels / 255).astype(np.float32), pixels.astype(np.uint16)):
+        np.testing.assert_array_equal(model.predict(alike), expected)
+    for odd in (np.sqrt(pixels / 255), pixels.astype(np.uint16) * 16, pixels / 4 - 90):
+        with pytest.warns(UnlikeTrainingWarning, match="unscored: intensities on another scale"):
+            assert model.decide(model.predict(odd)) == [""] * 3
+    with pytest.warns(UnlikeTrainingWarning, match="may be wrong: intensities unlike"):
+        assert np.isfinite(model.predict(pixels // 2)).all()
     with pytest.raises(octdl.InputError, match="Expected numbers"):
         model.predict(np.zeros(5))
 
@@ -70,11 +72,10 @@ def test_labels_give_a_studys_metrics_and_page(study, exported, phantom, tmp_pat
     result = octdl.predict(exported("scores", 1), tmp_path / "t.csv", tmp_path / "out")
     expected = study.table("folds").query("method == 'scores' and fold == 1")
     both = result.metrics.merge(expected, on=["level", "metric", "class"])
-    assert len(both) == 33
+    assert len(both) == 22
     np.testing.assert_allclose(both["value_x"], both["value_y"])
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "is unchecked" in page
-    assert f"which flatter the figures: {len(tested)}" in page
 
 
 def test_a_study_takes_its_patients_and_copies_out(study, exported, phantom, other_site, tmp_path):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import outcomes
+from helpers import auc_by_pairs, outcomes
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
@@ -29,14 +29,41 @@ def test_metrics_match_scikit_learn(seed, classes):
         (("npv", 1), reference.precision_score, (~sick, ~called)),
     ]:
         assert ours[key].value == pytest.approx(function(*arguments, **weighted))
-    scores = x.probabilities[:, 1] if classes == 2 else x.probabilities
-    auc = reference.roc_auc_score(x.label, scores, multi_class="ovr", **weighted)
-    assert ours["auc", None].value == pytest.approx(auc)
     errors = (
         reference.brier_score_loss(x.label == c, x.probabilities[:, c], **weighted)
         for c in range(classes)
     )
     assert ours["brier", None].value == pytest.approx(sum(errors) / 2)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 4))
+def test_auc_matches_scikit_learn_where_each_patient_has_one_class(seed, classes):
+    x = outcomes(seed, patients=30, classes=classes, seeds=1, folds=1)
+    x = x.take(x.label == x.patient % classes)
+    scores = x.probabilities[:, 1] if classes == 2 else x.probabilities
+    auc = reference.roc_auc_score(x.label, scores, multi_class="ovr", sample_weight=x.weights)
+    assert estimates(x)["auc", None].value == pytest.approx(auc)
+
+
+@given(st.integers(0, 10**6))
+def test_auc_counts_the_pairs_of_two_patients(seed):
+    x = outcomes(seed, patients=20, seeds=1)
+    expected = auc_by_pairs(x.patient, x.probabilities[:, 1], x.label == 1, x.fold)
+    assert estimates(x)["auc", None].value == pytest.approx(expected)
+
+
+def test_ordering_each_patients_own_two_sites_earns_no_auc():
+    scores = np.array([0.1, 0.11, 0.4, 0.41, 0.6, 0.61, 0.8, 0.81])
+    x = replace(
+        outcomes(patients=8, seeds=1, most_frames=1),
+        patient=np.arange(8) // 2,
+        label=np.arange(8) % 2,
+        probabilities=np.column_stack([1 - scores, scores]),
+        fold=np.zeros(8, int),
+    )
+    assert reference.roc_auc_score(x.label, scores) == 0.625
+    auc = estimates(x)["auc", None].with_interval()
+    assert auc["low"] < auc["value"] == 0.5
 
 
 def test_auc_compares_scores_within_folds_only():
@@ -101,13 +128,13 @@ def score_table(role, patients, labels, scores):
 
 
 def judged(*sides):
-    return judged_by_level(decisions(pd.concat(sides), positive=1), positive=1)["bscan"]
+    return judged_by_level(decisions(pd.concat(sides), [1]), [1])["bscan"]
 
 
 def test_thresholds_ignore_the_test_rows():
     val = score_table("val", [0, 1], [0, 1], [0.7, 0.9])
     tests = (score_table("test", [2, 3], labels, [0.1, 0.6]) for labels in ([0, 1], [1, 0]))
-    first, second = (decisions(pd.concat([val, test]), positive=1) for test in tests)
+    first, second = (decisions(pd.concat([val, test]), [1]) for test in tests)
     assert first["p_threshold"].tolist() == second["p_threshold"].tolist()
     assert first["p_threshold"].iloc[0] == pytest.approx(1 / (1 + 4 ** (-2 / 12)))
 

@@ -40,11 +40,11 @@ def test_both_methods_test_every_scan_once_on_the_same_folds(study):
 
 
 def test_groups_get_the_mean_score_and_paired_patients_no_patient_level(study):
-    assert set(study.metrics["level"]) == {"bscan", "volume", "area"}
+    assert set(study.metrics["level"]) == {"bscan", "volume"}
     assert not study.metrics["leaky"].any()
-    key = ["method", "patient", "area"]
-    areas = study.group_predictions.query("level == 'area'").set_index(key).sort_index()
-    np.testing.assert_allclose(areas["p_tumour"], study.predictions.groupby(key)["p_tumour"].mean())
+    key = ["method", "patient", "volume"]
+    found = study.group_predictions.query("level == 'volume'").set_index(key).sort_index()
+    np.testing.assert_allclose(found["p_tumour"], study.predictions.groupby(key)["p_tumour"].mean())
 
 
 def test_the_metrics_follow_from_the_predictions(study):
@@ -57,7 +57,7 @@ def test_the_metrics_follow_from_the_predictions(study):
 
 def test_tensorboard_gets_curves_settings_and_rois(study):
     tags = EventAccumulator(str(next(study.path.glob("fits/*/*/b/fold0")))).Reload().Tags()
-    curves = {"train/loss", "train/learning_rate", "val/loss", "val/auc", "test/area_accuracy"}
+    curves = {"train/loss", "train/learning_rate", "val/loss", "val/auc", "test/volume_accuracy"}
     assert curves <= set(tags["scalars"])
     assert (tags["images"], tags["tensors"]) == (["train/rois"], ["settings/text_summary"])
 
@@ -149,7 +149,7 @@ def test_a_moved_study_reports_without_its_cache_but_a_newer_format_does_not(stu
 
 
 def test_three_awkward_classes_mixed_sizes_and_a_blank_scan(tmp_path):
-    classes = ["=1+1", "NA", "[b]é"]
+    classes = ["=1+1", "007", "[b]é"]
     images = [tissue((60 + 9 * i, 70 + 31 * i), seed=i) for i in range(12)]
     images[5] = images[5].astype(np.uint16) * 257
     images[7] = np.zeros_like(images[7])

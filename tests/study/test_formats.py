@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK_RESNET
+from helpers import QUICK_RESNET, auc_by_pairs
 
 import octdl
 
@@ -22,9 +22,17 @@ def test_a_released_study_gives_the_results_it_had(released, tmp_path, pages, wi
     source = released / "study" if with_networks else Path(__file__).with_name("format2")
     before = octdl.Study(source)
     rebuilt = octdl.Study(shutil.copytree(source, tmp_path / "copy")).report()
-    for table in ("splits", "predictions", "group_predictions", "metrics"):
-        expected = getattr(before, table).drop(columns=["low", "high"], errors="ignore")
-        pd.testing.assert_frame_equal(getattr(rebuilt, table)[expected.columns], expected)
+    for table in ("splits", "predictions", "group_predictions"):
+        pd.testing.assert_frame_equal(getattr(rebuilt, table), getattr(before, table))
+    # Format 2's AUC also counted the pairs within a patient.
+    old, new = (x.metrics.query("metric != 'auc'") for x in (before, rebuilt))
+    pd.testing.assert_frame_equal(*(x.drop(columns=["low", "high"]) for x in (old, new)))
+    for method, rows in before.predictions.groupby("method"):
+        auc = auc_by_pairs(
+            rows["patient"], rows["p_tumour"], rows["label"] == "tumour", rows["fold"]
+        )
+        found = rebuilt.metrics.query("method == @method and level == 'bscan' and metric == 'auc'")
+        assert found["value"].item() == pytest.approx(auc), method
     assert rebuilt.metrics["low"].notna().equals(rebuilt.metrics["value"].notna())
     assert rebuilt.metrics["method"][0] in (rebuilt.path / "report.html").read_text("utf-8")
 

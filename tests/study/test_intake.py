@@ -38,6 +38,7 @@ def test_a_clean_phantom_has_no_findings_even_with_each_frame_under_its_own_name
     assert "duplicate" not in set(inspection.findings["kind"])
     assert set(map(tuple, inspection.scans[["height", "width"]].to_numpy())) == {(128, 160)}
     assert {file.name for file in (tmp_path / "out").iterdir()} == {
+        ".octdl-inspect.json",
         "inspect.html",
         "scans.csv",
         "findings.csv",

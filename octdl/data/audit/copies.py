@@ -1,6 +1,7 @@
 """Finding the B-scans that are copies of each other, in time that grows about linearly.
 
-Fingerprints that agree on some random bits become candidates, and the pixels then decide.
+Fingerprints or landmarks that agree on some random bits give candidates,
+and the pixels then decide.
 """
 
 from collections.abc import Iterator, Sequence
@@ -8,28 +9,32 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from octdl.data.scans import Bscan
-from octdl.imaging.fingerprint import FLIPS, SIDE, flip_masks, likeness
+from octdl.data.audit.crops import crop_candidates
+from octdl.data.scans import BLANK, Bscan
+from octdl.imaging.fingerprint import FLIPS, SIDE, flip_masks, likeness, overlap, trimmed_to_match
 from octdl.progress import in_parallel
 
 _BANDS = 128
 _LOWEST_FREQUENCY = 4
 _MOST_DIFFERING_BITS = 0.3
 _MOST_CANDIDATES = 3  # for one B-scan, and for one pair of files
+_LEAST_OVERLAP = 0.25  # of the smaller B-scan, so that a console's inset is not enough
 # Two patients share no speckle, but one patient's neighbouring frames share much of it.
 _LEAST_LIKENESS = {"two patients": 0.6, "one patient": 0.88, "one volume": 0.97}
 
 
-def find_copies(scans: pd.DataFrame, bscans: Sequence[Bscan], prints: np.ndarray) -> pd.DataFrame:
+def find_copies(scans: pd.DataFrame, bscans: Sequence[Bscan], quality: np.ndarray) -> pd.DataFrame:
     """Pairs of rows, `first` and `second`, with one picture under two patients or two labels.
 
     Equal files count whatever they are under. Of many copies, enough pairs to link them are given.
+    `quality` has each B-scan's record.
     """
-    rows = np.flatnonzero([not bscan.is_blank for bscan in bscans])
+    rows = np.flatnonzero([bscan.flaw != BLANK for bscan in bscans])
     owner = scans.groupby(["patient", "label"]).ngroup().to_numpy()
     source = scans.groupby(["path", "patient", "label"]).ngroup().to_numpy()
     pairs = pd.DataFrame(
-        _candidates(prints[rows], owner[rows]), columns=["a", "b", "distance", "flip"]
+        _candidates(quality["fingerprint"][rows], owner[rows]),
+        columns=["a", "b", "distance", "flip"],
     )
     a, b = rows[pairs["a"]], rows[pairs["b"]]
     a, b = np.where(source[a] < source[b], [a, b], [b, a])
@@ -37,24 +42,40 @@ def find_copies(scans: pd.DataFrame, bscans: Sequence[Bscan], prints: np.ndarray
     pairs = pairs.groupby([source[pairs["first"]], source[pairs["second"]]]).head(_MOST_CANDIDATES)
     patient, volume, path = (scans[name].to_numpy() for name in ("patient", "volume", "path"))
 
-    def is_copy(pair: tuple[int, int, int]) -> bool:
-        a, b, flip = pair
+    shapes = np.array([bscans[row].volume.shape[1:] for row in rows.tolist()]).reshape(-1, 2)
+    crops = crop_candidates(quality["landmarks"][rows], shapes, owner[rows])
+    crops = crops.assign(first=rows[crops["a"]], second=rows[crops["b"]])
+    crops = crops.groupby([source[crops["first"]], source[crops["second"]]]).head(_MOST_CANDIDATES)
+
+    def is_copy(pair: Sequence[int]) -> bool:
+        a, b, flip, *offset = pair
         first, second = bscans[a], bscans[b]
         if path[a] == path[b] and first.frame == second.frame:  # two parts of one frame
             return False
         kind = "one volume" if volume[a] == volume[b] else "one patient"
         least = _LEAST_LIKENESS[kind if patient[a] == patient[b] else "two patients"]
         frames = first.volume.pixels()[first.frame], second.volume.pixels()[second.frame]
-        return likeness(frames[0], np.flip(frames[1], FLIPS[flip])) >= least
+        return _look_alike(frames[0], np.flip(frames[1], FLIPS[flip]), offset, least)
 
-    confirmed = in_parallel(is_copy, pairs[["first", "second", "flip"]].to_numpy().tolist())
-    found = [
-        _equal_files(rows, bscans, path),
-        pairs.loc[np.array(confirmed, bool), ["first", "second"]],
-    ]
+    found = [_equal_files(rows, bscans, path)]
+    for candidates, place in ((pairs, []), (crops, ["top", "left"])):
+        described = candidates[["first", "second", "flip", *place]].to_numpy().tolist()
+        confirmed = np.array(in_parallel(is_copy, described), bool)
+        found.append(candidates.loc[confirmed, ["first", "second"]])
     copies = pd.concat(found, ignore_index=True)
     sources = pd.DataFrame(np.sort(source[copies.to_numpy()], axis=1))
     return copies[~sources.duplicated()].sort_values(["first", "second"], ignore_index=True)
+
+
+def _look_alike(first: np.ndarray, second: np.ndarray, offset: list[int], least: float) -> bool:
+    """Where they overlap at `offset`, or else as wholes that one may have lost a margin of."""
+    if offset:
+        shared = overlap(first, second, offset)
+        is_large = shared[0].size >= _LEAST_OVERLAP * min(first.size, second.size)
+        return is_large and likeness(*shared) >= least
+    if likeness(first, second) >= least:
+        return True
+    return (trimmed := trimmed_to_match(first, second)) is not None and likeness(*trimmed) >= least
 
 
 def _equal_files(rows: np.ndarray, bscans: Sequence[Bscan], path: np.ndarray) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from octdl.data.audit.copies import find_copies
 from octdl.data.audit.shortcuts import find_shortcuts
 from octdl.data.cells import SIZES, Unmatched
 from octdl.data.intake import Loaded
-from octdl.data.scans import Bscan
+from octdl.data.scans import BLANK, NO_TISSUE, OTHER_SCALE, Bscan
 from octdl.imaging.quality import QUALITY
 
 COLUMNS = (
@@ -23,10 +23,12 @@ _MOST_SATURATED = 0.2
 _LEAST_SUPPORT = 0.7
 _MESSAGES = {
     "blank": "It has one value throughout, and is neither trained on nor scored.",
+    "intensity": "Its values are on another scale than the other scans', so it is neither trained "
+    "on nor scored. Export it as they were, or name its own scanner in a scanner column.",
+    "no_tissue": "No tissue stands out from the noise, so it is neither trained on nor scored.",
     "circular": "It looks like a catheter frame. Unwrap it with data.reader.circular=true.",
     "upside_down": "It looks upside down. If so, flip it with data.reader.upside_down=true.",
     "saturated": "Over a fifth of the tissue near the surface is at the highest value.",
-    "no_tissue": "No tissue stands out from the noise. Exclude it if it shows only air.",
     "surface": "The surface is unclear in over 30% of its columns.",
 }
 
@@ -34,20 +36,17 @@ _MESSAGES = {
 def audit(loaded: Loaded, unmatched: Unmatched) -> pd.DataFrame:
     """One row per finding, with `COLUMNS`, the gravest kinds first."""
     scans, measured = loaded.scans, measurements_of(loaded.bscans)
-    numbers = {
-        name: measured["quality"][name] for name in QUALITY.names or () if name != "fingerprint"
-    }
+    numbers = {x: measured["quality"][x] for x in QUALITY.names or () if not QUALITY[x].shape}
     described = pd.concat([scans, loaded.originals, pd.DataFrame(numbers)], axis=1)
-    prints = np.ascontiguousarray(measured["quality"]["fingerprint"])
     findings = [
         *(
             {"kind": "unreadable", "path": k, "message": why}
             for k, why in loaded.unreadable.items()
         ),
-        *_copies(scans, find_copies(scans, loaded.bscans, prints)),
+        *_copies(scans, find_copies(scans, loaded.bscans, measured["quality"])),
         *({"kind": "shortcut", "message": message} for message in find_shortcuts(described)),
         *({"kind": "unmatched", "path": path, "message": why} for path, why in unmatched),
-        *_flaws(scans, measured),
+        *_flaws(scans, loaded.bscans, measured),
         *_unknown_sizes(described, loaded),
     ]
     blank = dict.fromkeys(COLUMNS, "")
@@ -55,7 +54,7 @@ def audit(loaded: Loaded, unmatched: Unmatched) -> pd.DataFrame:
 
 
 def measurements_of(bscans: Sequence[Bscan]) -> np.ndarray:
-    fields, parts = ["low", "high", "has_tissue", "circular", "upside_down", "quality"], []
+    fields, parts = ["circular", "upside_down", "quality"], []
     for volume, own in groupby(bscans, lambda bscan: bscan.stored):
         parts.append(repack_fields(volume.measurements()[fields])[[bscan.frame for bscan in own]])
     return np.concatenate(parts)
@@ -74,14 +73,16 @@ def _copies(scans: pd.DataFrame, copies: pd.DataFrame) -> Iterator[dict]:
         )
 
 
-def _flaws(scans: pd.DataFrame, measured: np.ndarray) -> Iterator[dict]:
+def _flaws(scans: pd.DataFrame, bscans: Sequence[Bscan], measured: np.ndarray) -> Iterator[dict]:
     """Each B-scan's first flaw, once per file."""
+    flaws = np.array([bscan.flaw for bscan in bscans])
     flawed = {
-        "blank": measured["low"] == measured["high"],
+        "blank": flaws == BLANK,
+        "intensity": flaws == OTHER_SCALE,
+        "no_tissue": flaws == NO_TISSUE,
         "circular": measured["circular"],
         "upside_down": measured["upside_down"],
         "saturated": measured["quality"]["saturated"] > _MOST_SATURATED,
-        "no_tissue": ~measured["has_tissue"],
         "surface": measured["quality"]["support"] < _LEAST_SUPPORT,
     }
     kinds = np.select(list(flawed.values()), list(flawed), "")

@@ -21,7 +21,6 @@ from octdl.methods.auto.encoders import Encoders
 from octdl.methods.auto.plan import (
     NO_HEAD,
     AutoSettings,
-    Plan,
     candidate_plans,
     heads_left_out,
     rows_to_learn_from,
@@ -58,9 +57,6 @@ class Auto(PatchScorer, Method[AutoSettings]):
 
     def __init__(self, settings: AutoSettings, trainer: Mapping[str, Any]) -> None:
         super().__init__(settings, trainer)
-        backbone = Backbone(settings.backbone, settings.pretrained, settings.weights)
-        self._encoders = Encoders(backbone, settings.layer)
-        self._announced: set[Plan] = set()
         if "dinov2" not in settings.backbone:
             self.citation = ""
         self.is_calibrated = settings.calibrate
@@ -79,7 +75,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
         known = data.train.joined(data.val)
         left_out = heads_left_out(known, self.settings.heads, data.seed)
         self._validating = left_out[len(data.train.scans) :]
-        usable = np.flatnonzero([not scan.is_blank for scan in known.scans])
+        usable = np.flatnonzero([not scan.flaw for scan in known.scans])
         known, left_out = known.take(usable), left_out[usable]
 
         layer, stride_px = self._encoders.layer, self._encoders.stride_px
@@ -95,8 +91,8 @@ class Auto(PatchScorer, Method[AutoSettings]):
             curves = self._train(*own, data.seed, replace(monitor, report=report))
             tried.append((self._calibrate(*own), self.fitted, self._encoder, self.heads, curves))
         _, self.fitted, self._encoder, self.heads, self._curves = min(tried, key=lambda x: x[0])
-        if self.fitted.plan not in self._announced:
-            self._announced.add(self.fitted.plan)
+        if self.fitted.plan not in (announced := self.shared.setdefault("plans", set())):
+            announced.add(self.fitted.plan)
             say(f"The plan: {self.fitted.plan}")
 
     def score_validation(self, scans: Sequence[Bscan], report: Report) -> Scores:
@@ -146,6 +142,12 @@ class Auto(PatchScorer, Method[AutoSettings]):
         patches = torch.rand(2, 3, 5, len(self.heads.mean))
         sizes = {0: "count", 1: "rows", 2: "columns"}
         yield Graph(folder / GRAPH, self.heads, {"patches": patches}, sizes, "probabilities")
+
+    @property
+    def _encoders(self) -> Encoders:
+        """They are frozen, so folds share them."""
+        backbone = Backbone(self.settings.backbone, self.settings.pretrained, self.settings.weights)
+        return self.shared.setdefault("encoders", Encoders(backbone, self.settings.layer))
 
     def _train(
         self, data: LabelledScans, left_out: np.ndarray, seed: int, monitor: Monitor

@@ -60,7 +60,7 @@ class PatchScorer(Scorer):
             patches = self.encode(views, limits).astype(np.float16)
             return patches.reshape(plan.views, -1, *patches.shape[1:])
 
-        recipe = [self.fitted.encoder, plan.roi.model_dump(), plan.views, limits]
+        recipe = [self.code_digest, self.fitted.encoder, plan.roi.model_dump(), plan.views, limits]
         return cached_array(scan, recipe, compute, keep=keep)
 
     def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
@@ -73,7 +73,7 @@ class PatchScorer(Scorer):
         scores = np.full((len(scans), self.fitted.plan.views, self.class_count), np.nan)
         for row, scan in enumerate(scans):
             report(row / len(scans), "scoring")
-            if not scan.is_blank:
+            if not scan.flaw:
                 views = self.patches(scan, keep=self.fitted.learnt_from_all)
                 scores[row] = [rule(row, view.astype(np.float32)) for view in views]
         return Scores.of(scores.mean(axis=1), scores[:, 0])

@@ -1,19 +1,17 @@
 """What the handcrafted methods share: cached features, and models that are plain arrays."""
 
-import inspect
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from octdl.data.feature_cache import FeatureCache
 from octdl.data.scans import Bscan
-from octdl.files import digest_of_file, read_json, replacing, write_json
+from octdl.files import read_json, write_bytes, write_json
 from octdl.imaging.intensity import IntensityMap
 from octdl.methods.base import Method, Monitor, SettingsT
 from octdl.methods.scorer import Scores
@@ -33,7 +31,6 @@ class HandcraftedMethod(Method[SettingsT]):
     """The settings that change the features. Variants that differ only in others share them."""
 
     model: Model
-    _cache: FeatureCache | None = None
 
     @abstractmethod
     def features_of(self, scan: Bscan) -> pd.Series:
@@ -57,15 +54,16 @@ class HandcraftedMethod(Method[SettingsT]):
     def feature_table(self, scans: Sequence[Bscan]) -> pd.DataFrame:
         recipe = {
             "method": type(self).__name__,
-            "code": _digest_of_module(type(self)),
+            "code": self.code_digest,
             "settings": self.settings.model_dump(include=set(self.feature_settings)),
             "intensity": self.intensity.to_json(),
         }
-        if self._cache is None or self._cache.recipe != recipe:
+        cache = self.shared.get("features")
+        if cache is None or cache.recipe != recipe:
             unfitted = type(self)(self.settings, self.trainer_arguments)  # small enough to send
             unfitted.intensity = self.intensity
-            self._cache = FeatureCache(recipe, unfitted.features_of)
-        return self._cache.table(scans)
+            self.shared["features"] = cache = FeatureCache(recipe, unfitted.features_of)
+        return cache.table(scans)
 
     def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
         # Folds agree on a rounded range, so they can share features that none was fitted for.
@@ -76,27 +74,19 @@ class HandcraftedMethod(Method[SettingsT]):
 
     def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
         scores = self.scores_of(self.feature_table(scans))
-        for rows in scores:
-            rows[[scan.is_blank for scan in scans]] = np.nan
-        return scores
+        return scores.unscored_where(np.array([bool(scan.flaw) for scan in scans]))
 
     def scores_of(self, features: pd.DataFrame) -> Scores:
         return Scores.of(self.probabilities(features))
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.array(array, order="C") for name, array in self.model.items()}
-        with replacing(folder / "model.safetensors") as draft:
-            save_file(arrays, draft)
+        write_bytes(folder / "model.safetensors", save(arrays))
         write_json(folder / "model.json", {"intensity": self.intensity.to_json()})
 
     def load(self, folder: Path) -> None:
         self.intensity = IntensityMap.from_json(read_json(folder / "model.json")["intensity"])
         self.model = load_file(folder / "model.safetensors")
-
-
-@cache
-def _digest_of_module(kind: type) -> str:
-    return digest_of_file(Path(inspect.getfile(kind)))
 
 
 def nested(prefix: Any, model: Model) -> Model:

@@ -172,7 +172,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         scores = np.concatenate([rows[:, used] @ weights[used] for rows in (real, synthetic)])
         polynomial = fit_polynomial(scores, y, len(real), settings.degree, settings.ridge)
         model |= nested("bscan", polynomial)
-        for level in LEVELS[1:]:
+        for level in (level for level in LEVELS[1:] if level in data.train.units):
             units = data.train.units[level]
             shares = pd.Series(truth).groupby(units).mean().to_numpy()
             if np.isin(shares, (0, 1)).all():  # a level of mixed labels is never scored

@@ -55,7 +55,7 @@ def test_notes_and_tensorboard(study):
     assert "separability J" in notes["morphology"]
     assert "for lack of raw fringes" in notes["scores"]
     tags = EventAccumulator(str(next(study.path.glob("fits/*/*/dft/fold0")))).Reload().Tags()
-    assert "test/area_auc" in tags["scalars"]
+    assert "test/volume_auc" in tags["scalars"]
 
 
 @pytest.mark.parametrize("method", ONE_PER_PAPER)
@@ -126,8 +126,8 @@ def test_degenerate_scans_are_scored_or_counted(tmp_path, method):
     images = odd + [tissue(seed=seed) for seed in range(12)]
     study = train(write_data(tmp_path / "data", images, list("ab" * 9)), tmp_path / "study", method)
     predictions = study.predictions.sort_values("path")
-    assert predictions["p_a"].isna().tolist() == [True] * 2 + [False] * 16
-    assert set(study.metrics["unscored"]) == {2}
+    assert np.flatnonzero(predictions["p_a"].isna()).tolist() == [0, 1, 3]
+    assert set(study.metrics["unscored"]) == {3}
     assert np.isfinite(features_of(study, method)).all(axis=None)
 
 
@@ -157,9 +157,9 @@ def test_fringes_bring_all_five_families_and_sections_get_their_own_fit(tmp_path
     }
     assert set(study.metrics["note"]) == {""}
     assert study.metrics.query("level == 'bscan' and metric == 'auc'")["value"].item() > 0.7
-    key = ["patient", "area"]
-    areas = study.group_predictions.query("level == 'area'").set_index(key)["p_tumour"]
-    assert (areas - study.predictions.groupby(key)["p_tumour"].mean()).abs().max() > 0.01
+    key = ["patient", "volume"]
+    volumes = study.group_predictions.query("level == 'volume'").set_index(key)["p_tumour"]
+    assert (volumes - study.predictions.groupby(key)["p_tumour"].mean()).abs().max() > 0.01
 
 
 @pytest.mark.parametrize(
