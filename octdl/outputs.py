@@ -85,7 +85,8 @@ class Outputs:
     def _is_own(self, name: str) -> bool:
         file = self.folder / name
         is_listed = name in self._digests and has_digest(file, *self._digests[name])
-        return is_listed and not {file.resolve(), file.parent.resolve()} & self._inputs
+        is_frame = file.suffix == ".png" and file.parent.resolve() in self._inputs
+        return is_listed and not is_frame and file.resolve() not in self._inputs
 
     def _may_replace(self, name: str, draft: Path) -> bool:
         """Also if the draft has all of the file's content, as when a copy was cut short."""
@@ -105,10 +106,9 @@ class Outputs:
             )
 
 
-def files_written_in(folder: Path, names: Iterable[str]) -> set[Path]:
-    """All that octdl has written in and below a folder, whose own files have these `names`."""
-    lists = (folder / x for x in names if x.startswith(".") and PurePosixPath(x).match(_LISTS))
-    return {folder / name for file in lists for name in _read_list(file)}
+def files_written_in(folder: Path) -> set[Path]:
+    """The results of the commands whose `--out` it was."""
+    return {folder / name for file in folder.glob(_LISTS) for name in _read_list(file)}
 
 
 def _read_list(file: Path) -> dict[str, list[str]]:

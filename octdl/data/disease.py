@@ -30,7 +30,9 @@ _DISEASE = _words_matching(
     r"cancer\w* carcinomas? \w+carcinomas? malign\w* tumou?r\w* neoplas\w* disease[ds]? "
     r"abnormal\w* patholog\w* lesion\w* positives? pos sick ill affected"
 )
-_NAMED_DISEASE = _words_matching(r"\w{3,}(omas?|itis|osis|plasia|pathy|edema) polyps?")
+_NAMED_DISEASE = _words_matching(
+    r"(?!stroma|diagnosis|prognosis)\w{3,}(omas?|itis|osis|plasia|pathy|edema) polyps?"
+)
 _TISSUES = _words_matching(
     "stroma fat fatty adipose muscle mucosa submucosa epithelium dermis epidermis "
     "(white|gr[ae]y)matter"

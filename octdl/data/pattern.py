@@ -62,14 +62,15 @@ def scan_files(folder: Path) -> Iterator[str]:
     def fail(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
 
-    results: set[Path] = set()
+    folder = Path(os.path.abspath(folder))
+    results = files_written_in(folder.parent)  # this may be its `pictures`
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         here = Path(parent)
         loops = here.is_symlink() and here.parent.resolve().is_relative_to(here.resolve())
         if loops or CACHE_TAG in files:
             folders.clear()
             continue
-        results |= files_written_in(here, files)
+        results |= files_written_in(here) if any(x.startswith(".") for x in files) else set()
         is_study = "study.json" in files and "sources.csv" in files
         skipped = (*_SYSTEM_FOLDERS, *_STUDY_FOLDERS) if is_study else _SYSTEM_FOLDERS
         folders[:] = sorted(x for x in folders if not x.startswith(".") and x not in skipped)

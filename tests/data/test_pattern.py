@@ -72,3 +72,9 @@ def test_a_sheet_of_sites_is_joined_and_both_sides_list_their_strays(read):
 def test_mistakes_name_their_cause(read, pattern, sheet, message):
     with pytest.raises(InputError, match=message):
         read(pattern, ["a/1.png"], sheet)
+
+
+def test_no_file_name_hides_a_patient(read):
+    names = ["volumes.csv", "inspect.html", "study.json"]
+    files = [f"a/P{n}/{name}" for n, other in enumerate(names) for name in (other, "1.png")]
+    assert read("{label}/{patient}/*.png", files).rows["patient"].tolist() == ["P0", "P1", "P2"]

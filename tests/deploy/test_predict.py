@@ -81,7 +81,7 @@ def test_labels_give_a_studys_metrics_and_page(study, exported, phantom, tmp_pat
 def test_a_study_takes_its_patients_and_copies_out(study, exported, phantom, other_site, tmp_path):
     frame = tifffile.imread(phantom.parent / "scans/P004_normal.tif")[2]
     Image.fromarray(frame[:, ::-1]).resize((200, 120)).save(other_site.parent / "copy.jpg")
-    rows = other_site.read_text().replace(",Q001", ",p001") + "copy.jpg,Normal,Q002\n"
+    rows = other_site.read_text().replace(",Q001", ",p-1") + "copy.jpg,Normal,Q002\n"
     other_site.write_text(rows.replace("tumour,Q005", ",Q005"))
     result = octdl.predict(exported("contours"), other_site, tmp_path / "out", study=study.path)
     assert set(result.predictions["patient"]) == {"Q003", "Q004", "Q005", "Q006"}
@@ -155,3 +155,20 @@ def test_folders_may_be_stacks_and_tables_may_name_parts(exported, other_site, t
         result.predictions["p_tumour"], model.predict(frames[1:, :, :100])[:, 1], atol=0.05
     )
     assert "has frames 0 to 2" in result.failures["v/inner"]
+
+
+def test_the_metrics_leave_out_whoever_the_model_was_trained_on(study, exported, phantom, tmp_path):
+    tested = set(study.predictions.query("fold == 1")["patient"])
+    result = octdl.predict(exported("scores", 1), phantom, tmp_path)
+    assert len(result.volumes) == 16
+    assert set(result.metrics["patients"]) == {len(tested)}
+    assert octdl.predict(exported("scores"), phantom, tmp_path).metrics.empty
+    assert not (tmp_path / "metrics.csv").exists()
+
+
+def test_a_folder_is_scored_whole_though_its_table_omits_scans(exported, other_site, tmp_path):
+    table = pd.read_csv(other_site)
+    table[:5].to_csv(other_site, index=False)
+    result = octdl.predict(exported("contours"), other_site.parent, tmp_path / "out")
+    assert set(result.volumes["path"]) == set(table["path"])
+    assert result.volumes["label"].tolist() == [*table["label"][:5], "", "", ""]

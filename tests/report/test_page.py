@@ -140,3 +140,57 @@ def test_codes_do_not_follow_the_order_of_the_ids():
     first, second = (list(Codes(rows, secret).of_patient.values()) for secret in "ab")
     assert first != second
     assert first != sorted(first) == sorted(second)
+
+
+def test_no_id_reaches_the_page_through_a_reason_or_a_subgroup(tmp_path, pages):
+    table = sheet(["normal", "tumour"]).assign(
+        patient=[f"P{number:03}" for number in range(24)],
+        exclude=["same as MRN004821306", "see P002a and p-3", *[""] * 22],
+        note=["routine"] * 20 + ["MRN004821306"] * 2 + ["twin of P002a", "Dr Okafor's aunt"],
+    )
+    text = Page(scored_study(tmp_path, table, {"m": 1}).report(["note"])).text
+    assert not re.search(r"4821306|P0\d\d|p-3|Okafor", text)
+    assert "routine" in text
+
+
+def test_folds_are_counted_per_seed_while_seeds_are_missing(tmp_path, pages):
+    study = scored_study(tmp_path, sheet(["normal", "tumour"]), {"m": 1}, seeds=3, folds=2)
+    for record in study.path.glob("fits/*/seed[12]/m/*/fit.json"):
+        record.unlink()
+    assert set(re.findall(r"\d+-fold", Page(study.report()).text)) == {"2-fold"}
+
+
+def test_the_verdict_is_on_the_interval_to_quote(tmp_path, pages):
+    table, methods = sheet(["normal", "tumour"]), dict.fromkeys("abcdefgh", 0.9)
+    study = scored_study(tmp_path, table, methods).report()
+    headline = "level == 'patient' and metric == 'balanced_accuracy'"
+    quoted, best = (study.table(x).query(headline)["low"].max() for x in ("selection", "metrics"))
+    assert quoted < 0.5 < best
+    assert "to quote does not rule out guessing" in Page(study).text
+
+
+@pytest.mark.parametrize(
+    ("columns", "levels"),
+    [({}, {"bscan", "volume"}), ({"area": ["a", "b"] * 12}, {"bscan", "volume", "area"})],
+)
+def test_only_groups_that_exist_without_the_labels_are_scored(tmp_path, columns, levels):
+    table = sheet(["normal", "tumour"]).assign(patient=np.arange(24) // 4, **columns)
+    assert set(scored_study(tmp_path, table, {"m": 1}).report().metrics["level"]) == levels
+
+
+def test_without_a_disease_class_each_is_reported_alike(tmp_path, pages):
+    study = scored_study(tmp_path, sheet(["adenoma", "carcinoma"]), {"m": 2}).report()
+    assert study.positive is None
+    assert study.table("operating_points").empty
+    for words in ("Sensitivity, adenoma", "Sensitivity, carcinoma", "reported alike"):
+        assert words in Page(study).text
+
+
+def test_several_diseases_stand_together_against_health(tmp_path):
+    grades = ["carcinoma", "high grade", "low grade"]
+    study = scored_study(tmp_path, sheet(["normal", *grades], 48), {"m": 1}).report()
+    assert study.positive == grades
+    point = study.table("operating_points").query("point == 'balanced_accuracy'").iloc[0]
+    diseased = study.predictions.query("label != 'normal'")
+    assert point["sensitivity"] == pytest.approx((diseased["predicted"] != "normal").mean())
+    assert point["prevalence"] == 0.75
