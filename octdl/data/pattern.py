@@ -62,7 +62,7 @@ def scan_files(folder: Path) -> Iterator[str]:
     def fail(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
 
-    folder = Path(os.path.abspath(folder))
+    folder = folder.resolve()
     results = files_written_in(folder.parent)  # this may be its `pictures`
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         here = Path(parent)

@@ -1,7 +1,7 @@
 """Comparing methods that were tested on the same patients."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -67,6 +67,11 @@ class Difference:
                 variance += training
                 satterthwaite = (max(folds, seeds) - 1) * (variance / training) ** 2
                 degrees = min(degrees, satterthwaite)
+        if metric == "accuracy":
+            # A rare class weighs little in this figure, but its few patients shape every model.
+            balanced = cls.between(first, second, "balanced_accuracy")
+            if balanced.error**2 > variance:
+                return replace(balanced, value=a.value - b.value)
         return cls(a.value - b.value, np.sqrt(variance), degrees)
 
     @property

@@ -34,8 +34,9 @@ def test_a_path_a_volume_and_an_array_are_flipped_alike(data, tmp_path):
     assert np.abs(model.predict(routes[2][:, ::-1]) - model.predict(file)).max() > 0.01
 
 
+@pytest.mark.filterwarnings("ignore:.*pixel size unknown")
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA"])
-def test_a_colour_array_scores_as_its_file(exported, phantom, tmp_path, mode):
+def test_a_colour_array_scores_as_its_file(exported, tmp_path, mode):
     model, grey = octdl.load_model(exported("resnet", 1)), tissue()
     image = Image.fromarray(np.dstack([grey, grey, grey // 2])).convert(mode)
     image.save(tmp_path / "sepia.png")

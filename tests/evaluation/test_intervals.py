@@ -48,3 +48,8 @@ def test_a_short_simulation_is_covered_by_patient_and_not_by_image():
     cells = check_intervals.simulate(12, 2, "kfold", range(25), ["useless", "middling"])
     covered = cells["covered"].groupby("metric").mean()
     assert covered.pop("image_bootstrap") < 0.5 < 0.93 < covered.mean()
+
+
+def test_equal_methods_rarely_differ_in_accuracy_when_the_disease_is_rare():
+    cells = check_intervals.simulate(40, 2, "kfold", range(40), ["weak"], case="rare")
+    assert cells["different"].groupby("metric").mean()["accuracy"] < 0.08
