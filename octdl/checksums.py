@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from octdl.errors import DamagedFileError
 from octdl.files import digest_of_file, replacing, write_text
 
 _TEXT_SUFFIXES = (".csv", ".html", ".json", ".md", ".py", ".svg", ".tex", ".txt")
@@ -42,6 +43,14 @@ def fails_checksum(file: Path) -> bool:
     if not (file.exists() and checksum.exists()):
         return False
     return not has_digest(file, checksum.read_text("ascii", "replace"))
+
+
+def verified(file: Path) -> Path:
+    if fails_checksum(file):
+        raise DamagedFileError(
+            f"{file} is damaged. Restore it, or repeat the train command that made it."
+        )
+    return file
 
 
 def write_array(target: Path, array: np.ndarray) -> None:

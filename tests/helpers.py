@@ -20,7 +20,8 @@ from octdl.data.table import read_label_table
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.outcomes import Outcomes
 from octdl.study.admission import digest_of_data
-from octdl.study.folder import Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import StudyFolder
 from octdl.study.overrides import composed
 from octdl.study.settings import JobSettings
 
@@ -163,10 +164,10 @@ def scored_study(folder, table, methods, *, seeds=1, folds=3, frames=1, settings
                 settings={"skill": skill},
                 data_digest=digest,
             )
-            study.save_scores(fit, pd.concat(parts))
-            study.mark_planned(fit)
+            study.fits.save_scores(fit, pd.concat(parts))
+            study.fits.mark_planned(fit)
             details = {"remarks": {}, "versions": {"octdl": "0"}, "summary": "", "citation": ""}
-            study.mark_finished(fit, details)
+            study.fits.mark_finished(fit, details)
     return Study(study.path)
 
 

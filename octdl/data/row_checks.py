@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from octdl.data.cells import BOUNDS, KNOWN, SIZES
-from octdl.data.spelling import SPREADSHEET_ERROR, is_unknown
+from octdl.data.spelling import SPREADSHEET_ERROR, identity, is_unknown
 from octdl.data.workbook import UNCALCULATED
 from octdl.errors import InputError, listing
 from octdl.io.readers import files_of
@@ -53,7 +53,7 @@ def bounds_past(row: Mapping[str, Any], axis: str, length: int) -> Iterator[str]
 def microns(cell: str) -> float:
     """0 if the cell is no number. No pixel is thousands of microns, so a comma is decimal."""
     try:
-        return float(re.sub(r"\s*[uµμ]m$", "", cell).replace(",", "."))
+        return float(re.sub(r"\s*[uμ]m$", "", identity(cell)).replace(",", "."))
     except ValueError:
         return 0.0
 

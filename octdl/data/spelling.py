@@ -50,6 +50,7 @@ def name_key(name: str) -> str:
     Signs count, so `HER2+` and `HER2-` differ.
     """
     text = identity(name).replace("tumour", "tumor")
+    text = text.rstrip(".,; ") or text
     if number := _WHOLE_NUMBER.fullmatch(text):
         return number[1] + number[2]
     return re.sub(r"(?<=[^\W\d_])[ _‐–-]+(?=[^\W_])|(?<=\d)[ _‐–-]+(?=[^\W\d_])", "", text)
@@ -93,7 +94,9 @@ def is_empty(cell: str) -> bool:
 
 def is_unknown(cell: str) -> bool:
     """Whether it is empty or says that the value is not known, as `pending` and `?` do."""
-    return is_empty(cell) or bool(_UNDECIDED.fullmatch(re.sub(r"[_-]", " ", identity(cell))))
+    return is_empty(cell) or bool(
+        _UNDECIDED.fullmatch(re.sub(r"[_-]", " ", identity(cell).rstrip(".")))
+    )
 
 
 def says_no(cell: str) -> bool:

@@ -21,7 +21,8 @@ from octdl.methods.bundle import FORMAT_VERSION, MANIFEST, Manifest, seen_key
 from octdl.outputs import Outputs
 from octdl.progress import say
 from octdl.report.content import Run
-from octdl.study.folder import Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import StudyFolder
 from octdl.study.job import make_method
 from octdl.study.overrides import nested
 from octdl.study.runs import checked_fits, read_runs, splits_of
@@ -54,8 +55,8 @@ def export(
     choice = _chosen(folder, method, protocol, seed, fold)
     target = Path(out) if out else Path("checkpoints", safe_name(choice.run.name))
     for fit in choice.fits:
-        folder.check_whole(fit)
-    weights = [folder.folder_of(fit) / "model.safetensors" for fit in choice.fits]
+        folder.fits.check_whole(fit)
+    weights = [folder.fits.folder_of(fit) / "model.safetensors" for fit in choice.fits]
     source = digest_of_value([digest_of_file(file) for file in weights])
     outputs, is_new = _outputs(target, source), not target.exists()
     try:
@@ -122,11 +123,11 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
         own = draft / f"fold{fit.fold}"
         method = make_method(kind, settings, {"accelerator": "cpu", "precision": 32})
         try:
-            method.load(folder.folder_of(fit))
+            method.load(folder.fits.folder_of(fit))
         except SafetensorError as error:
             raise DamagedFileError(
-                f"The weights in {folder.folder_of(fit)} are damaged. Restore them, or delete that "
-                "folder and repeat the train command."
+                f"The weights in {folder.fits.folder_of(fit)} are damaged. Restore them, or delete "
+                "that folder and repeat the train command."
             ) from error
         method.save(own)
         for graph in method.graphs(own):

@@ -15,7 +15,8 @@ from octdl.data.table import LabelTable
 from octdl.data.typical import Typical
 from octdl.errors import InputError, listing
 from octdl.files import digest_of_value
-from octdl.study.folder import DATA_FILES, OWN_FOLDERS, RESULT_FILES, Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import DATA_FILES, OWN_FOLDERS, RESULT_FILES, StudyFolder
 
 _READING = {"reader", "scanners", "resample", "axial_um", "lateral_um"}
 
@@ -56,7 +57,7 @@ def check_data(
             )
         return
     description = study.description()
-    if not study.has_results():
+    if not study.fits.exist():
         return
     if description["data_digest"] != digest_of_data(table, sources):
         raise InputError(
@@ -95,7 +96,7 @@ def adopt_data(
     }
     earlier = study.description() if study.exists() else description
     if any(earlier[key] != description[key] for key in ("data_digest", "resampled_to")):
-        if study.has_results():  # of these, `check_data` could not yet see the pixel size
+        if study.fits.exist():  # of these, `check_data` could not yet see the pixel size
             keep = "the same data.axial_um and data.lateral_um"
             raise InputError(
                 f"{study.path} has results at another pixel size. Use "

@@ -9,7 +9,8 @@ from octdl.data.cells import Source
 from octdl.errors import FitError, InputError, listing
 from octdl.progress import say
 from octdl.study import launching
-from octdl.study.folder import Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import StudyFolder
 from octdl.study.job import Job, job_from
 from octdl.study.overrides import Running, running_of
 from octdl.study.planning import Plan, plan
@@ -54,7 +55,7 @@ def train(
 
     planned = plan(jobs, source, study, before, elsewhere=bool(running.launcher))
     failures = _run_missing(planned, study, running)
-    if not failures or any(study.is_finished(fit) for fit, _ in planned.fits):
+    if not failures or any(study.fits.is_finished(fit) for fit, _ in planned.fits):
         Study(out).report()
     _raise(failures, len(planned.fits))
     if not repeat:
@@ -67,8 +68,8 @@ def _recorded_jobs(earlier: StudyFolder | None, overrides: Sequence[str]) -> lis
         raise InputError("--repeat takes its settings from the study in --from, and no others.")
     earlier.description()
     configs = []
-    for fit in earlier.finished_fits():
-        config = earlier.record(fit)["config"]
+    for fit in earlier.fits.finished():
+        config = earlier.fits.record(fit)["config"]
         configs.append(config | {"fold": None if config["fold"] is None else fit.fold})
     if not configs:
         raise InputError(f"{earlier.path} has no finished fit to repeat.")
@@ -77,11 +78,11 @@ def _recorded_jobs(earlier: StudyFolder | None, overrides: Sequence[str]) -> lis
 
 
 def _run_missing(planned: Plan, study: StudyFolder, running: Running) -> list[tuple[Fit, Failure]]:
-    missing = [task for task in planned.fits if not study.is_finished(task[0])]
+    missing = [task for task in planned.fits if not study.fits.is_finished(task[0])]
     names = ", ".join(dict.fromkeys(fit.name for fit, _ in planned.fits))
     say(f"{names}: {len(missing)} of {len(planned.fits)} fits to run.")
     for fit, _ in missing:
-        study.failure_file(fit).unlink(missing_ok=True)
+        study.fits.failure_file(fit).unlink(missing_ok=True)
     if missing and not running.launcher:
         for job in {job.name: job for _, job in missing}.values():
             say(_hardware_in_words(job))
@@ -94,9 +95,10 @@ def _run_missing(planned: Plan, study: StudyFolder, running: Running) -> list[tu
             launching.run_side_by_side(study, missing, processes, gpus)
         else:
             worker.run(missing)
-    unfinished = (fit for fit, _ in missing if not study.is_finished(fit))
+    unfinished = (fit for fit, _ in missing if not study.fits.is_finished(fit))
     return [
-        (x, worker.failures.get(study.folder_of(x)) or failure_of(study, x)) for x in unfinished
+        (x, worker.failures.get(study.fits.folder_of(x)) or failure_of(study, x))
+        for x in unfinished
     ]
 
 

@@ -23,7 +23,8 @@ from octdl.files import write_csv
 from octdl.methods.base import Method, Monitor
 from octdl.progress import Report, within
 from octdl.report.content import Explanation, Mistake
-from octdl.study.folder import Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import StudyFolder
 from octdl.study.job import Job, job_from
 from octdl.study.runs import labelled, score_tables
 
@@ -53,7 +54,7 @@ class Fitter:
 
     def run(self, fit: Fit, report: Report) -> None:
         """The fit must be locked and claimed. It goes on from its checkpoint if it has one."""
-        folder, started = self.study.folder_of(fit), time.monotonic()
+        folder, started = self.study.fits.folder_of(fit), time.monotonic()
         logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
         try:
             settings = fit.settings | {"protocol": fit.protocol, "seed": fit.seed}
@@ -65,15 +66,17 @@ class Fitter:
         finally:
             logger.finalize("finished")
         self.method.save(folder)
-        self.study.save_scores(fit, scores)
+        self.study.fits.save_scores(fit, scores)
         explanation = Explanation(
             self.method.learning_curves(),
             self.method.selected_features(),
             self._worst_mistakes(decided),
         )
-        self.study.save_explanation(fit, explanation)
-        is_first = not any(x.protocol == fit.protocol for x in self.study.finished_claims(fit.name))
-        if is_first or not self.study.medians_file(fit).exists():
+        self.study.fits.save_explanation(fit, explanation)
+        is_first = not any(
+            x.protocol == fit.protocol for x in self.study.fits.finished_claims(fit.name)
+        )
+        if is_first or not self.study.fits.medians_file(fit).exists():
             self._save_features(fit)
         details = {
             "config": self.job.config,
@@ -85,7 +88,7 @@ class Fitter:
             "seconds": round(time.monotonic() - started, 1),
             "versions": {package: version(package) for package in _RECORDED_PACKAGES},
         }
-        self.study.mark_finished(fit, details)
+        self.study.fits.mark_finished(fit, details)
 
     def _roles(self, fit: Fit) -> np.ndarray:
         """Each B-scan's side, or NaN if this fold does not use it."""
@@ -106,7 +109,7 @@ class Fitter:
             write_csv(file, pd.concat([described, features], axis=1))
             sites = described[[not bscan.flaw for bscan in bscans]]
             medians = features.groupby([sites["patient"], sites["label"]]).median()
-            self.study.save_medians(fit, medians.copy().reset_index())
+            self.study.fits.save_medians(fit, medians.copy().reset_index())
 
     def _train_and_score(self, fit: Fit, logger: TensorBoardLogger, report: Report) -> pd.DataFrame:
         roles, workers = self._roles(fit), self.job.settings.data.workers
@@ -117,7 +120,9 @@ class Fitter:
         seed, positive = _seed_of(fit), thresholded_class(self.disease, len(self.classes))
         self.method.fit(
             FoldDataModule(train, val, self.classes, positive=positive, seed=seed, workers=workers),
-            Monitor(logger, within(report, 0, _TRAINING_SHARE), self.study.checkpoint_file(fit)),
+            Monitor(
+                logger, within(report, 0, _TRAINING_SHARE), self.study.fits.checkpoint_file(fit)
+            ),
         )
         tables = []
         for role, side, score, start in (

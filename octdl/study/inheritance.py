@@ -20,7 +20,7 @@ def check_heir(study: StudyFolder, earlier: StudyFolder) -> None:
     earlier.description()
     if study.path.resolve() == earlier.path.resolve():
         raise InputError("--from names an earlier study, so --out must name a new one.")
-    if study.exists() and study.has_results() and not (study.path / "changes.txt").exists():
+    if study.exists() and study.fits.exist() and not (study.path / "changes.txt").exists():
         raise InputError(f"{study.path} already has folds of its own. Choose a new --out.")
 
 
@@ -36,7 +36,7 @@ def inherit_cache(study: StudyFolder, earlier: StudyFolder, digests: set[str]) -
 
 def inherit_folds(study: StudyFolder, earlier: StudyFolder, sources: pd.DataFrame) -> None:
     """Those of every protocol and seed, also ones that a later command will ask for."""
-    if (study.path / "changes.txt").exists() and study.has_results():
+    if (study.path / "changes.txt").exists() and study.fits.exist():
         return
     for (protocol, seed), splits in earlier.all_splits().items():
         write_csv(file := study.inherited_file(protocol, seed), splits)

@@ -14,7 +14,7 @@ from octdl.files import digest_of_file, digest_of_value, safe_name
 from octdl.methods.base import Method
 from octdl.methods.bundle import read_manifest
 from octdl.settings import as_list, checked
-from octdl.study.folder import Fit
+from octdl.study.fits import Fit
 from octdl.study.overrides import choices_of, composed, flattened, method_class
 from octdl.study.settings import JobSettings
 

@@ -14,7 +14,8 @@ from uuid import uuid4
 from octdl.errors import InputError, first_line
 from octdl.files import read_json
 from octdl.progress import core_count, say
-from octdl.study.folder import Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import StudyFolder
 from octdl.study.job import Job
 from octdl.study.overrides import hydra_launcher
 from octdl.study.worker import run_listed, write_tasks
@@ -61,14 +62,14 @@ def run_side_by_side(study: StudyFolder, tasks: Tasks, processes: int, gpus: lis
 def run_by_launcher(study: StudyFolder, tasks: Tasks, overrides: Sequence[str]) -> None:
     """One job per fit that is not queued already. Returns once all have left the queue."""
     on_slurm = any(x.startswith("hydra/launcher=") and "slurm" in x for x in overrides)
-    wanted = {study.folder_of(fit) for fit, _ in tasks}
+    wanted = {study.fits.folder_of(fit) for fit, _ in tasks}
 
     def queued() -> set[Path]:
         return wanted & _in_slurms_queue(study) if on_slurm else set()
 
     if earlier := queued():
         say(f"Fits in the queue already: {len(earlier)}. Ctrl-C leaves them there.")
-    if own := [task for task in tasks if study.folder_of(task[0]) not in earlier]:
+    if own := [task for task in tasks if study.fits.folder_of(task[0]) not in earlier]:
         folder = _new_launch(study, own)
         work = partial(_run_job, str(study.path.resolve()), str(folder.resolve() / _TASKS))
         say(f"Submitting {len(own)} fits. Their logs go to {folder}.")
@@ -81,7 +82,7 @@ def run_by_launcher(study: StudyFolder, tasks: Tasks, overrides: Sequence[str]) 
     while queued():
         time.sleep(_POLL_S)
     for fit, _ in tasks:
-        with study.fit_lock(fit):  # which a job that still runs holds
+        with study.fits.lock(fit):  # which a job that still runs holds
             pass
 
 
@@ -111,6 +112,6 @@ def _in_slurms_queue(study: StudyFolder) -> set[Path]:
     listed = {name: read_json(study.launches / name / _TASKS) for name in dict(jobs)}
     return {
         # A launch of one fit is no array.
-        study.folder_of(Fit(**listed[name][int(index) if index.isdigit() else 0]["fit"]))
+        study.fits.folder_of(Fit(**listed[name][int(index) if index.isdigit() else 0]["fit"]))
         for name, index in jobs
     }

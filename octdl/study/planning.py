@@ -16,7 +16,8 @@ from octdl.progress import say
 from octdl.report.summary import data_summary, disease_summary
 from octdl.settings import as_list
 from octdl.study import admission, inheritance
-from octdl.study.folder import Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import StudyFolder
 from octdl.study.job import Job, job_from
 
 # The other `data.*` settings decide what the study's data are.
@@ -62,8 +63,8 @@ def plan(
         for fold in _wanted_folds(job, counts[run]):
             fits[job.name, *run, fold] = job.fit(table.rows, fold, data_digest), job
     for fit, _ in fits.values():
-        study.mark_planned(fit)
-        if damaged := study.reopen_if_damaged(fit):
+        study.fits.mark_planned(fit)
+        if damaged := study.fits.reopen_if_damaged(fit):
             say(f"{damaged} is damaged, so its fit runs again.")
     return Plan(list(fits.values()), loaded)
 
@@ -88,11 +89,15 @@ def _check_jobs(
             )
         others = by_name.setdefault(job.name, {})
         if sample.protocol not in others:
-            admission.check_name(job.name, sample.protocol, job.identity, study.claims(job.name))
+            admission.check_name(
+                job.name, sample.protocol, job.identity, study.fits.claims(job.name)
+            )
         admission.check_name(job.name, sample.protocol, job.identity, others.values())
         others[sample.protocol] = sample
         folds = _wanted_folds(job, counts[run]) if run in counts else None
-        done = folds and all(study.is_finished(job.fit(table.rows, fold, "")) for fold in folds)
+        done = folds and all(
+            study.fits.is_finished(job.fit(table.rows, fold, "")) for fold in folds
+        )
         if not done and job.name not in prepared:
             prepared.add(job.name)
             device = {"accelerator": "cpu", "devices": 1} if elsewhere else {}
@@ -128,7 +133,7 @@ def _admit(
         inheritance.inherit_cache(study, earlier, {x.stored.digest for x in loaded.bscans})
     with study.lock():
         admission.check_data(study, table, sources, wanted)  # another command may have begun
-        kept = study.description()["positive"] if study.has_results() else None
+        kept = study.description()["positive"] if study.fits.exist() else None
         positive = as_positive(disease_classes(table.classes, wanted or kept))
         findings = audit(loaded, table.unmatched)
         admission.adopt_data(study, table, sources, loaded, settings, positive, findings)

@@ -14,7 +14,8 @@ from octdl.data.cells import Source
 from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, marks_of, read_json, write_json
 from octdl.io.readers import files_of
-from octdl.study.folder import DATA_FILES, RESULT_FILES, Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import DATA_FILES, RESULT_FILES, StudyFolder
 from octdl.study.overrides import composed, config_files, has_users_folders, named_files
 from octdl.study.settings import JobSettings
 
@@ -47,7 +48,7 @@ class Receipt:
         """Once the `fits` are finished and reported."""
         if self._inputs:
             study = self._study
-            folders = [study.folder_of(fit).relative_to(study.path).as_posix() for fit in fits]
+            folders = [study.fits.folder_of(fit).relative_to(study.path).as_posix() for fit in fits]
             write_json(self._file, self._content(folders))
             write_json(self._report_file, self._report_marks())
 

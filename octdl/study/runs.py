@@ -15,7 +15,8 @@ from octdl.evaluation.aggregation import has_areas
 from octdl.evaluation.judgement import decisions, judged_by_level
 from octdl.methods.scorer import Scorer, Scores
 from octdl.report.content import Run
-from octdl.study.folder import Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import StudyFolder
 from octdl.study.tables import led_by
 
 
@@ -39,10 +40,10 @@ def labelled(
 
 
 def checked_fits(folder: StudyFolder) -> list[Fit]:
-    digest, fits = folder.description()["data_digest"], folder.finished_fits()
+    digest, fits = folder.description()["data_digest"], folder.fits.finished()
     if not fits:
         raise InputError(f"{folder.path} has no finished fit. Run octdl train first.")
-    if foreign := [folder.folder_of(fit) for fit in fits if fit.data_digest != digest]:
+    if foreign := [folder.fits.folder_of(fit) for fit in fits if fit.data_digest != digest]:
         raise InputError(f"{foreign[0]} was trained on other data. Move it out of the study.")
     return fits
 
@@ -54,7 +55,7 @@ def unfinished(folder: StudyFolder, fits: list[Fit]) -> dict[tuple[str, str], li
         defaultdict(list),
     )
     fold_count = cache(folder.fold_count)
-    for (protocol, name), seeds in folder.planned_seeds(fits).items():
+    for (protocol, name), seeds in folder.fits.planned_seeds(fits).items():
         for seed in sorted(seeds):
             folds = range(fold_count(protocol, seed))
             if lacking := [str(fold) for fold in folds if (protocol, name, seed, fold) not in done]:
@@ -77,7 +78,7 @@ def read_runs(
     disease = class_numbers(description["classes"], description["positive"])
     labels = pd.Index(description["classes"]).get_indexer(scans["label"])
     patients = scans["patient"].factorize()[0]
-    planned, fold_count = folder.planned_seeds(fits), cache(folder.fold_count)
+    planned, fold_count = folder.fits.planned_seeds(fits), cache(folder.fold_count)
     people = splits["patient"].map(patient_keys(splits["patient"])).to_numpy()
     roles = splits.groupby(["protocol", "seed", "fold", people])["role"].nunique()
     split_of = splits.groupby(["protocol", "seed", "fold"]).get_group
@@ -86,7 +87,7 @@ def read_runs(
     for (protocol, name), group in groupby(fits, lambda fit: (fit.protocol, fit.name)):
         own = list(group)
         seeds = [(protocol, seed) for seed in {fit.seed for fit in own}]
-        saved = [folder.scores(x, scans, split_of((protocol, x.seed, x.fold))) for x in own]
+        saved = [folder.fits.scores(x, scans, split_of((protocol, x.seed, x.fold))) for x in own]
         levels = set.intersection(*(set(x["level"].unique()) for x in saved))
         levels -= set() if has_areas(scans) else {"area"}
         scores = pd.concat(
@@ -99,9 +100,9 @@ def read_runs(
             leaky=bool(leaky[seeds].any()) or not description["has_patients"],
             folds=sum(fold_count(protocol, seed) for seed in planned[protocol, name]),
             folds_per_seed=fold_count(protocol, own[0].seed),
-            records=[folder.record(fit) for fit in own],
-            explanations=[folder.explanation(fit) for fit in own],
+            records=[folder.fits.record(fit) for fit in own],
+            explanations=[folder.fits.explanation(fit) for fit in own],
             levels=judged_by_level(decided, disease, pool_auc=own[0].scheme == "leave_one_out"),
-            medians=folder.medians(own[0]),
+            medians=folder.fits.medians(own[0]),
         )
         yield run, decided[decided["role"] == "test"]

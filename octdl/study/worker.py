@@ -24,7 +24,8 @@ from octdl.files import read_json, write_json
 from octdl.memory import reusing_memory
 from octdl.progress import Report, progress, say
 from octdl.study.admission import check_name
-from octdl.study.folder import Fit, StudyFolder
+from octdl.study.fits import Fit
+from octdl.study.folder import StudyFolder
 from octdl.study.job import Job, job_from
 
 
@@ -49,7 +50,7 @@ def run_listed(study: str, file: str, index: int | None = None) -> None:
 
 def failure_of(study: StudyFolder, fit: Fit) -> Failure:
     """Why an unfinished fit is not finished, as its worker left word."""
-    if not (file := study.failure_file(fit)).exists():
+    if not (file := study.fits.failure_file(fit)).exists():
         return Failure("Its process was killed or cancelled.", is_mistake=False)
     saved = read_json(file)
     return Failure(saved["message"], saved["is_mistake"])
@@ -70,7 +71,7 @@ class Worker:
 
             def attempt(fit: Fit, job: Job, timeout_s: float) -> None:
                 nonlocal done
-                with self._study.fit_lock(fit).acquire(timeout_s):
+                with self._study.fits.lock(fit).acquire(timeout_s):
                     self._run(
                         fit,
                         job,
@@ -89,7 +90,7 @@ class Worker:
 
     def _run(self, fit: Fit, job: Job, report: Report) -> None:
         study = self._study
-        if study.is_finished(fit) or study.failure_file(fit).exists():
+        if study.fits.is_finished(fit) or study.fits.failure_file(fit).exists():
             return
         try:
             self._fit(fit, job, report)
@@ -98,10 +99,10 @@ class Worker:
             # torch answers a full disk with an error of its own, which hides the cause.
             cause = error.__context__ if isinstance(error.__context__, OSError) else error
             message = str(error) if is_mistake else f"{type(cause).__name__}: {first_line(cause)}."
-            self.failures[study.folder_of(fit)] = failure = Failure(message, is_mistake)
+            self.failures[study.fits.folder_of(fit)] = failure = Failure(message, is_mistake)
             with suppress(OSError):
                 trace = traceback.format_exc().splitlines()
-                write_json(study.failure_file(fit), failure._asdict() | {"traceback": trace})
+                write_json(study.fits.failure_file(fit), failure._asdict() | {"traceback": trace})
             if not is_mistake:
                 say(f"{fit} failed. {message}")
 
@@ -115,11 +116,11 @@ class Worker:
                 raise InputError(
                     "The data, the code or the starting weights have changed since it was queued."
                 )
-            study.claim(fit)
+            study.fits.claim(fit)
             try:
-                check_name(fit.name, fit.protocol, fit.settings, study.claims(fit.name))
+                check_name(fit.name, fit.protocol, fit.settings, study.fits.claims(fit.name))
             except InputError:
-                study.unclaim(fit)
+                study.fits.unclaim(fit)
                 raise
         if (key := job.surface_key) not in self._loaded:
             self._loaded[key] = study.loaded(job.settings.data.surface.model_dump())

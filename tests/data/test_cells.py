@@ -44,7 +44,7 @@ def test_ways_to_say_no_exclude_nothing(read):
 
 
 def test_a_placeholder_is_no_class_unless_it_is_named(read):
-    undecided = ("pending", "Awaiting histology", "TBD", "unknown", "?", "not done")
+    undecided = ("pending", "Awaiting histology", "TBD.", "unknown", "?", "not done")
     for cell in (*undecided, "N/A", "NA", "nan", "<NA>", "NULL", "None", "-", "\u200b"):
         table = read(label=cell)
         assert table.classes == ["normal", "tumour"], cell
@@ -53,7 +53,7 @@ def test_a_placeholder_is_no_class_unless_it_is_named(read):
 
 
 def test_spellings_of_a_label_are_one_class(read):
-    for cell in ("Tumor", "TUMOUR\u00a0", "tumour\u200b", "ｔｕｍｏｕｒ"):
+    for cell in ("Tumor", "tumour.", "TUMOUR\u00a0", "tumour\u200b", "ｔｕｍｏｕｒ"):
         assert len(read(label=cell).classes) == 2, cell
 
 
