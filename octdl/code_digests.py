@@ -7,6 +7,7 @@ from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import Any
 
 from octdl.files import digest_of_file, digest_of_value
 
@@ -27,7 +28,7 @@ def digest_of_users_code(kind: type) -> str | None:
     """
     todo = [base.__module__ for base in kind.__mro__]
     packages = {name.partition(".")[0] for name in todo}
-    sources: dict[str, str] = {}
+    sources: dict[str, Any] = {}
     while todo:
         name = todo.pop()
         package = name.partition(".")[0]
@@ -35,7 +36,7 @@ def digest_of_users_code(kind: type) -> str | None:
             continue
         if (file := _source_file(name)) and (package in packages or not _is_library(file)):
             tree = ast.parse(file.read_bytes())
-            sources[name] = ast.unparse(tree)
+            sources[name] = _structure(tree)
             parent = name if file.stem == "__init__" else name.rpartition(".")[0]
             todo += [*_imported_names(tree, parent), *filter(None, [parent])]
     return digest_of_value(sources)[:12] if sources else None
@@ -54,6 +55,14 @@ def digest_for_features(kind: type) -> str:
 @cache
 def _first_digest(kind: type) -> str | None:
     return digest_of_users_code(kind)
+
+
+def _structure(node: Any) -> Any:
+    """Like `ast.dump`, without the empty fields, in which versions of Python differ."""
+    if isinstance(node, ast.AST):
+        fields = {name: _structure(x) for name, x in ast.iter_fields(node) if x not in (None, [])}
+        return [type(node).__name__, fields]
+    return list(map(_structure, node)) if isinstance(node, list) else ascii(node)
 
 
 def _source_file(module: str) -> Path | None:

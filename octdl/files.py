@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,9 +29,16 @@ def replacing(target: Path) -> Iterator[Path]:
     draft = target.with_name(f".{uuid4().hex[:12]}.part")
     try:
         yield draft
-        draft.replace(target)
+        move_over(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def move_over(draft: Path, target: Path) -> None:
+    """A file that its owner has made private stays so."""
+    with suppress(OSError):  # there is no target yet, or its file system has no modes
+        shutil.copymode(target, draft)
+    draft.replace(target)
 
 
 def remove_drafts(folder: Path, older_than_s: float = 0) -> None:
@@ -59,7 +67,7 @@ def read_json(source: Path) -> Any:
     try:
         return json.loads(source.read_bytes())
     except ValueError as error:
-        raise DamagedFileError(f"{source} is damaged ({first_line(error)}).") from error
+        raise DamagedFileError(f"{source} is damaged. Restore it from a copy.") from error
 
 
 def read_cached_json(source: Path) -> Any:

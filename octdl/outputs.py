@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from octdl.checksums import has_digest
 from octdl.errors import DamagedFileError, InputError, listing
-from octdl.files import digest_of_file, read_cached_json, write_json
+from octdl.files import digest_of_file, move_over, read_cached_json, write_json
 from octdl.progress import say
 from octdl.scratch import scratch_folder
 
@@ -22,6 +22,8 @@ _EDITABLE_SUFFIXES = (".md", ".png", ".py", ".svg", ".tex")
 class Outputs:
     def __init__(self, folder: Path, kind: str, inputs: Collection[Path] = ()) -> None:
         """Each `kind` of results has its own list. The command's `inputs` are never touched."""
+        if folder.is_file():
+            raise InputError(f"{folder} is a file. --out names a folder.")
         self.folder, self._inputs = folder, {path.resolve() for path in inputs}
         self._list_file = folder / _LISTS.replace("*", kind)
         self._digests = _read_list(self._list_file)
@@ -70,7 +72,7 @@ class Outputs:
         # While files are being moved, either version is octdl's.
         self.record({name: [*old.get(name, ()), *new.get(name, ())] for name in old | new})
         for name, draft in drafts.items():
-            draft.replace(self.folder / name)
+            move_over(draft, self.folder / name)
         for name in filter(self._is_own, old.keys() - new.keys()):
             (self.folder / name).unlink()
             with suppress(OSError):  # at the first folder that is not empty

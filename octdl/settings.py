@@ -34,6 +34,8 @@ def checked(kind: type[_SettingsT], values: Mapping[str, Any], prefix: str) -> _
             key = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))
             if problem["type"] == "value_error":  # one of octdl's own sentences
                 problems.append(f"{problem['ctx']['error']}.")
+            elif problem["type"] == "missing":
+                problems.append(f"The setting {key} is missing.")
             elif problem["type"] == "extra_forbidden":
                 known = (prefix + name for name in kind.model_fields)
                 problems.append(f"There is no setting {key}." + suggestion(key, known))

@@ -216,3 +216,11 @@ def test_gits_line_endings_damage_neither_a_model_nor_a_study(study, phantom, tm
     assert (octdl.load_model(model).predict(phantom) == expected[0]).all()
     assert octdl.Study(study).report().metrics.equals(expected[1])
     assert not list(octdl.export(study, model).glob("*.new.*"))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no file modes")
+def test_a_file_that_was_made_private_stays_so(tmp_path):
+    publish(tmp_path, {"key.csv": "old"})
+    (tmp_path / "key.csv").chmod(0o600)
+    publish(tmp_path, {"key.csv": "new"})
+    assert (tmp_path / "key.csv").stat().st_mode & 0o777 == 0o600

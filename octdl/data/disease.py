@@ -1,10 +1,9 @@
 """Which classes are the disease, as far as their names settle it."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
-from octdl.data.spelling import name_key
+from octdl.data.spelling import name_key, without_accents
 from octdl.errors import InputError
 from octdl.settings import as_list
 
@@ -37,6 +36,7 @@ _TISSUES = _words_matching(
     "stroma fat fatty adipose muscle mucosa submucosa epithelium dermis epidermis "
     "(white|gr[ae]y)matter"
 )
+_NO_TISSUE = _words_matching("art[ei]facts? background air noise glass coverslip sheath")
 _FILLER = _words_matching(r"\d+ tissues? class group samples? scans? images? eyes? margins?")
 _DENIALS_BEFORE, _DENIALS_AFTER = ("no", "non", "not", "without"), ("free", "negative", "neg")
 # Signs that mean health and disease only as a pair.
@@ -55,7 +55,8 @@ def disease_classes(classes: Sequence[str], wanted: Positive = None) -> list[str
     if not healthy_ones and len(classes) == 2:  # `tumour` against anything that is no disease
         plain = [name for name in classes if not _names_disease(_words(name))]
         healthy_ones = plain if any(_has(_DISEASE, _words(name)) for name in classes) else []
-    return [name for name in classes if name not in healthy_ones] if healthy_ones else []
+    others = [name for name in classes if name not in healthy_ones] if healthy_ones else []
+    return [name for name in others if not _NO_TISSUE.fullmatch("".join(_words(name)))]
 
 
 def healthy_classes(classes: Sequence[str]) -> list[str]:
@@ -84,8 +85,7 @@ def _named(classes: Sequence[str], wanted: Sequence[str]) -> list[str]:
 
 def _words(name: str) -> list[str]:
     """In lower case and without accents. `NoTumour` and `nonneoplastic` are two words each."""
-    text = "".join(x for x in unicodedata.normalize("NFKD", name) if not unicodedata.combining(x))
-    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", without_accents(name)).casefold()
     text = re.sub(r"\bnon(?=[a-z]{3})|\bno(?=tumo|cancer|disease|lesion)", r"\g<0> ", text)
     text = re.sub(r"(?<=\w) ?\(?[-−]\)?$", " negative", text)
     words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=\w) ?\(?\+\)?$", " positive", text))
@@ -114,6 +114,8 @@ def _denies_disease(denied: list[str], is_absence: bool, others: list[list[str]]
         return False
     if is_absence or (denied and _DISEASE.fullmatch(denied[0])):
         return True
+    if _names_disease(denied[1:]):  # `non-invasive carcinoma` denies only a kind
+        return False
     return len(others) == 1 and bool(denied) and denied[0] in others[0]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from octdl.data.cells import BOUNDS, KNOWN, SIZES
-from octdl.data.spelling import SPREADSHEET_ERROR, identity, is_unknown
+from octdl.data.spelling import SPREADSHEET_ERROR, identity, is_ditto, is_unknown
 from octdl.data.workbook import UNCALCULATED
 from octdl.errors import InputError, listing
 from octdl.io.readers import files_of
@@ -19,6 +19,7 @@ from octdl.io.settings import LEAST_UM, MOST_UM
 ROLES = ("train", "val", "test")
 TO_THE_END = 10**9  # stands for a blank last frame or column
 
+_NAMES = ("patient", "label", "area", "volume", "scanner")
 _Row = dict[str, Any]
 
 
@@ -70,7 +71,9 @@ def _bad_cells(row: _Row, filled: list[str], needs_files: bool) -> Iterator[str]
             else:
                 yield f"{name} is the spreadsheet error {row[name]}"
         return
-    if row["patient"] and is_unknown(row["patient"]):
+    if dittos := [name for name in _NAMES if is_ditto(row[name])]:
+        yield f"{dittos[0]} is the ditto mark {row[dittos[0]]}. Write the value itself"
+    elif row["patient"] and (is_unknown(row["patient"]) or not re.search(r"\w", row["patient"])):
         yield f"patient is '{row['patient']}', which stands for a missing id"
     if re.fullmatch(r"\d([.,]\d{1,5})?E\+\d\d", row["patient"]):
         yield f"patient is {row['patient']}, a long id that a spreadsheet has rounded"

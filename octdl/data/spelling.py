@@ -30,6 +30,7 @@ _NO = re.compile(
     r"0+([.,]0*)?|n|no|f|false|keep|kept|use|ok|okay|included?|☐|not excluded|no exclusion"
     r"|(do not|don't) exclude|nein|falsch|non|faux|falso|nee|onwaar|否"
 )
+_DITTO = re.compile(r"[\"'“”„′〃^↑]+|-+\"+-+|ditto|dito|idem|same|(same as|as|see) above|同上")
 _WHOLE_NUMBER = re.compile(r"([+-]?)0*(\d+?)([.,]0{1,2})?")
 _LEAST_REGROUPED_DIGITS = 4
 
@@ -37,6 +38,10 @@ _LEAST_REGROUPED_DIGITS = 4
 def identity(text: str) -> str:
     """What two spellings of one name share, whatever their case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def without_accents(text: str) -> str:
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
 
 
 def title_key(title: str) -> str:
@@ -73,6 +78,7 @@ def patient_keys(ids: Iterable[str]) -> dict[str, str]:
 
 def _patient_key(name: str) -> str:
     text = re.sub(r"^(\d+)(\.0+|,0{1,2})$", r"\1", identity(name))
+    text = without_accents(text)
     text = "".join(x if unicodedata.category(x)[0] in "LMN" else " " for x in text)
     words = (word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\d ]+", text))
     # Only between two numbers does a separator tell anything.
@@ -97,6 +103,11 @@ def is_unknown(cell: str) -> bool:
     return is_empty(cell) or bool(
         _UNDECIDED.fullmatch(re.sub(r"[_-]", " ", identity(cell).rstrip(".")))
     )
+
+
+def is_ditto(cell: str) -> bool:
+    """Whether it points to the row above, which sorting may have changed."""
+    return bool(_DITTO.fullmatch(identity(cell).rstrip(".")))
 
 
 def says_no(cell: str) -> bool:

@@ -21,7 +21,7 @@ from octdl.data.spelling import (
     patient_keys,
     says_no,
 )
-from octdl.errors import InputError, suggestion
+from octdl.errors import InputError, listing, suggestion
 
 _ROLE_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 _NO_PATIENTS = """\
@@ -102,13 +102,15 @@ def read_label_table(
     left_out["patient"] = left_out["patient"].mask(
         left_out["patient"].map(is_unknown).astype(bool), ""
     )
+    rows["split"] = rows["split"].map(identity).replace(_ROLE_SPELLINGS)
+    if needs_patients:
+        _check_pending_tests(file, rows[unused & ~excluded], rows[~unused])
     if (rows := rows[~unused].copy()).empty:
         raise InputError(f"{file} has no row with a label that is not excluded.")
     # A scan that is only to be scored needs no patient.
     anonymous = (rows["label"] == "") & rows["patient"].map(is_unknown).astype(bool)
     rows["patient"] = rows["patient"].mask(anonymous, rows["path"])
     rows["file"] = located(source.root, rows["path"])
-    rows["split"] = rows["split"].map(identity).replace(_ROLE_SPELLINGS)
     refuse_bad_rows(file, rows, _doubtful_labels(rows["label"], classes), needs_files)
 
     as_written = rows["patient"]
@@ -151,6 +153,20 @@ def located(root: Path, paths: pd.Series) -> list[str]:
         return alike[0] if len(alike) == 1 else path
 
     return [str(found_at(root / path).resolve()) for path in paths]
+
+
+def _check_pending_tests(file: Path, pending: pd.DataFrame, rows: pd.DataFrame) -> None:
+    """A test row that waits for its label already keeps its patient out of training."""
+    if (waiting := pending["patient"][pending["split"] == "test"]).empty:
+        return
+    keys = patient_keys([*waiting, *rows["patient"]])
+    clashing = rows["patient"].map(keys).isin(waiting.map(keys)) & (rows["split"] != "test")
+    if clashing.any():
+        raise InputError(
+            f"These rows of {file} are not marked split=test, but a row of their patient is, which "
+            "has no label yet. Put each patient on one side:"
+            + listing(list(rows["place"][clashing]))
+        )
 
 
 def _cleaned(cells: pd.DataFrame, classes: Mapping[str, Sequence[str]]) -> pd.DataFrame:

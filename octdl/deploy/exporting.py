@@ -12,9 +12,11 @@ import pandas as pd
 from safetensors import SafetensorError
 from scipy.special import expit, logit
 
+from octdl.code_digests import digest_of_users_code
+from octdl.data.disease import Positive
 from octdl.deploy.card import write_card
 from octdl.deploy.graph import write_graph
-from octdl.deploy.self_check import self_check
+from octdl.deploy.self_check import UNCHECKED, self_check
 from octdl.errors import DamagedFileError, InputError
 from octdl.files import digest_of_file, digest_of_value, read_cached_json, safe_name, write_json
 from octdl.methods.bundle import FORMAT_VERSION, MANIFEST, Manifest, seen_key
@@ -58,11 +60,20 @@ def export(
         folder.fits.check_whole(fit)
     weights = [folder.fits.folder_of(fit) / "model.safetensors" for fit in choice.fits]
     source = digest_of_value([digest_of_file(file) for file in weights])
-    outputs, is_new = _outputs(target, source), not target.exists()
+    outputs, is_new = (
+        _outputs(target, source, folder.description()["positive"]),
+        not target.exists(),
+    )
     try:
         with outputs.replacing() as draft:
             manifest = _write_model(folder, choice, draft, source)
             check = self_check(folder, choice.tested, draft, Path(data) if data else None)
+            trained_by = choice.fits[0].settings.get("code", manifest.code)
+            if check == UNCHECKED and manifest.code != trained_by:
+                raise InputError(
+                    "The method's code has changed since training, so its scores must be checked. "
+                    "Name the scans' folder with --data, or restore the code."
+                )
             write_card(draft / "README.md", manifest, choice.run, check)
     finally:
         if is_new and target.is_dir() and not any(target.iterdir()):
@@ -98,17 +109,14 @@ def _chosen(
     return _Choice(run, fits, tested[kept])
 
 
-def _outputs(target: Path, source: str) -> Outputs:
+def _outputs(target: Path, source: str, positive: Positive) -> Outputs:
     """A model that may be in use is replaced only by itself."""
-    taken = InputError(f"{target} already holds something else. Remove it, or choose --out.")
-    if target.is_file():
-        raise taken
     outputs, manifest = Outputs(target, "model"), read_cached_json(target / MANIFEST)
     if not isinstance(manifest, dict):  # a new folder, or an export that was cut short
         if not outputs.is_recorded() and any(target.glob("[!.]*")):
-            raise taken
-    elif manifest.get("source") != source:
-        raise taken
+            raise InputError(f"{target} already holds other files. Name a new folder with --out.")
+    elif (manifest.get("source"), manifest.get("positive")) != (source, positive):
+        raise InputError(f"{target} already holds another model. Name a new folder with --out.")
     elif not outputs.is_recorded():  # format 2 lists its files in the manifest alone
         digests = manifest["files"] | {MANIFEST: digest_of_file(target / MANIFEST)}
         outputs.record({name: [digest] for name, digest in digests.items()})
@@ -143,6 +151,7 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
         name=choice.run.name,
         method=kind,
         settings=settings,
+        code=digest_of_users_code(type(method)),
         classes=description["classes"],
         positive=description["positive"],
         class_of_label=dict(zip(labels, rows["label"], strict=True)),

@@ -158,7 +158,7 @@ class Converter:
         for dtype in known if is_float and pixels.min() >= 0 and pixels.max() <= 1 else ():
             # Integers that were divided by their type's highest value.
             levels = pixels.astype(float) * np.iinfo(dtype).max
-            if np.abs(levels - levels.round()).max() < 0.01:
+            if np.abs(levels - levels.round()).max() < 0.1:  # as precise as float16
                 return levels.round().astype(dtype), dtype
         dtype = "uint8" if alike else known[0]
         with np.errstate(invalid="ignore"):

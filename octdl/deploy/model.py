@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from octdl.code_digests import digest_of_users_code
 from octdl.data.disease import class_numbers
 from octdl.data.scans import OTHER_SCALE
 from octdl.deploy.frames import WHOLE, Converter, Frames
@@ -105,5 +106,10 @@ def load_model(path: str | PathLike[str], *, device: str | None = None) -> Model
     folds: dict[int, Scorer] = {}
     for fold in manifest.folds:
         folds[fold] = method = make_method(manifest.method, manifest.settings, trainer)
+        if manifest.code not in (None, digest_of_users_code(type(method))):
+            raise InputError(
+                f"The code of method={manifest.method} has changed since {folder} was exported. "
+                "Restore it, or export again, which checks that the scores are still the study's."
+            )
         method.load(folder / f"fold{fold}")
     return Model(folder, manifest, folds)

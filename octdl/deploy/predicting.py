@@ -93,7 +93,7 @@ def predict(
         left_out = pd.concat(
             [left_out, rows[["path", "patient"]].assign(reason=reasons)[reasons != ""]]
         )
-        say(f"Left out, as the study's patients or copies of its scans: {(reasons != '').sum()}.")
+        say(f"Files not scored, as the study's patients' or its copies: {(reasons != '').sum()}.")
         if (rows := rows[reasons == ""]).empty:
             raise InputError(
                 "Every scan is of one of the study's patients, or a copy. If other people share "

@@ -17,6 +17,8 @@ from octdl.methods.bundle import GRAPH
 from octdl.methods.scorer import quietly
 from octdl.study.folder import StudyFolder
 
+UNCHECKED = "Not checked against the study, whose scans have moved or changed. See --data."
+
 _TOLERANCE = 1e-3
 _CHECKED_PER_FOLD = 2
 _TIMING_S, _MOST_TIMINGS = 1.0, 200
@@ -42,7 +44,7 @@ def self_check(folder: StudyFolder, tested: pd.DataFrame, draft: Path, data: Pat
             raise InputError(
                 f"{data} does not hold the study's scans, such as {wanted['path'][0]}."
             )
-        return "Not checked against the study, whose scans have moved or changed. See --data."
+        return UNCHECKED
 
     worst = 0.0
     for row, (_, reader), fold, expected in zip(

@@ -60,7 +60,8 @@ def find_surface(bscan: np.ndarray) -> np.ndarray:
 def shows_tissue(bscan: np.ndarray, traced: Surface | None = None) -> bool:
     """Quick where rows plainly differ by more than their noise explains. `traced` saves work."""
     sample = np.asarray(bscan[:, :: max(bscan.shape[1] // 32, 1)], np.float32)
-    plain = sample.mean(axis=1).var() > _PLAIN_SHARE * sample.var() + sample.var() / len(sample.T)
+    rows = ndimage.grey_opening(sample.mean(axis=1), _LINE_PX)  # without a sheath's lines
+    plain = rows.var() > _PLAIN_SHARE * sample.var() + sample.var() / len(sample.T)
     return bool(plain) or not np.isnan((traced or trace_surface(bscan)).support)
 
 

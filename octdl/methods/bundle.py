@@ -27,6 +27,8 @@ class Manifest(Settings):
     method: str
     """A value of `method=`, which only octdl's own settings turn into code."""
     settings: dict[str, Any]
+    code: str | None = None
+    """The digest of a user's own method's code."""
     classes: Annotated[list[str], Field(min_length=2)]
     positive: Positive
     class_of_label: dict[str, str]

@@ -1,10 +1,12 @@
 """Codes that stand for patients and paths on a page that gets passed around."""
 
 import re
+from collections import Counter
+from pathlib import PurePosixPath
 
 import pandas as pd
 
-from octdl.data.spelling import identity, patient_keys
+from octdl.data.spelling import identity, patient_keys, without_accents
 from octdl.files import digest_of_value
 
 _PATH = re.compile(r"\S*[/\\]\S*\.\w{2,5}\b|\S*[/\\]\S+[/\\]\S*|\b[^\s/\\]+\.[a-zA-Z]\w{1,3}\b")
@@ -28,11 +30,15 @@ class Codes:
             ["patient_code", "patient", "scan_code", "path"]
         ].sort_values("patient_code", kind="stable")
         self._of_scan = dict(zip(zip(key["patient"], key["path"], strict=True), scan, strict=True))
+        stems = Counter(identity(PurePosixPath(path).stem) for path in key["path"].unique())
+        self._stems = {x for x, count in stems.items() if count == 1 and len(x) > 4} - {
+            identity(name) for name in names
+        }
         # An id such as 2 or A is more likely an ordinary word.
-        self._of_id = {
+        self._of_id = _of_names(self.of_patient) | {
             _joined(name): code
             for name, code in self.of_patient.items()
-            if not re.fullmatch(r"\d{0,2}|\D{0,2}", name)
+            if not re.fullmatch(r"\d{0,2}|\D", name)
         }
 
     def of_scan(self, patient: str, path: str) -> str:
@@ -48,6 +54,7 @@ class Codes:
             return "[number]" if sum(map(str.isdigit, word[0])) > most_digits else word[0]
 
         text = _PATH.sub("[a file]", text)
+        text = _WORD.sub(lambda x: "[a file]" if identity(x[0]) in self._stems else x[0], text)
         tokens, parts, done = list(_TOKEN.finditer(text)), [], 0
         for index, first in enumerate(tokens):
             for last in reversed(tokens[index : index + _MOST_TOKENS_IN_AN_ID]):
@@ -68,6 +75,24 @@ class Codes:
         return next((self._of_id[part] for part in (key, *parts) if part in self._of_id), None)
 
 
+def _of_names(code_of: dict[str, str]) -> dict[str, str]:
+    """For each word of an id such as `Anna Schmidt`. Not for a prefix such as `Patient 7`."""
+    words = [
+        (_joined(word), code)
+        for name, code in code_of.items()
+        for word in _TOKEN.findall(name)
+        if len(word) > 2 and word.isalpha()
+    ]
+    counts = Counter(word for word, _ in set(words))
+    return {
+        word: code if counts[word] == 1 else "[name]"
+        for word, code in words
+        if counts[word] <= max(len(code_of) / 4, 2)
+    }
+
+
 def _joined(text: str) -> str:
     """Its letters and numbers, without leading zeros."""
-    return "".join(token.lstrip("0") or "0" for token in _TOKEN.findall(identity(text)))
+    return "".join(
+        token.lstrip("0") or "0" for token in _TOKEN.findall(without_accents(identity(text)))
+    )

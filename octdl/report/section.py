@@ -68,6 +68,11 @@ class Section:
         return sorted(self._runs, key=rank, reverse=True)
 
     @property
+    def rivals(self) -> list[Run]:
+        """Those that the summary picks the best of. Incomplete ones only if no other is there."""
+        return [run for run in self.runs if run.is_complete] or self.runs
+
+    @property
     def leaky(self) -> bool:
         return any(run.leaky for run in self._runs)
 
@@ -126,7 +131,7 @@ class Section:
     @property
     def quotable(self) -> Any:
         """The balanced accuracy to quote. None for the best of several, without a fair choice."""
-        if self.runs[1:]:
+        if self.rivals[1:]:
             return self.chosen.get(("balanced_accuracy", ""))
         return self.headline(self.runs[0])
 

@@ -55,17 +55,18 @@ def inspect(
     table = settings.label_table(Source.of(data, pattern, labels), needs_files=False)
     outputs = Outputs(folder, "inspect", [table.file])
     outputs.check_free(["inspect.html", "scans.csv", "findings.csv"])
-    with outputs.replacing() as draft, scratch_for_scans(folder) as cache:
+    with scratch_for_scans(folder) as cache:
         store = Store(cache, settings.data.surface)
         loaded = Intake(table.rows, store, settings.data).load(tolerant=True)
         findings = audit(loaded, table.unmatched)
         if band:
             layout = band.candidates(loaded.bscans)[0]
-        write_inspection(draft / "inspect.html", table, loaded, findings, layout)
         described = loaded.scans[["path", "frame", "patient", "label"]].join(loaded.originals)
         scans = described.join(loaded.scans[["area", "volume", "scanner"]])
-        write_csv(draft / "scans.csv", scans)
-        write_csv(draft / "findings.csv", findings)
+        with outputs.replacing() as draft:
+            write_inspection(draft / "inspect.html", table, loaded, findings, layout)
+            write_csv(draft / "scans.csv", scans)
+            write_csv(draft / "findings.csv", findings)
     disease = as_positive(disease_classes(table.classes, settings.data.positive))
     say(f"{data_summary(table, loaded, findings)}\n{disease_summary(disease)}")
     return Inspection(folder / "inspect.html", scans, findings)

@@ -65,6 +65,10 @@ def test_spellings_of_a_label_are_one_class(read):
         ({"exclude": "#VALUE!"}, "exclude is the spreadsheet error"),
         ({"area": "#NAME?"}, "area is the spreadsheet error"),
         ({"patient": "unknown"}, "stands for a missing id"),
+        ({"patient": '"'}, "patient is the ditto mark"),
+        ({"patient": "As above"}, "patient is the ditto mark"),
+        ({"label": "same"}, "label is the ditto mark"),
+        ({"patient": "***"}, "stands for a missing id"),
         ({"patient": "nan"}, "stands for a missing id"),
         ({"patient": "1.23457E+11"}, "a spreadsheet has rounded"),
         ({"label": "tumour?"}, "a diagnosis in doubt"),
@@ -88,6 +92,13 @@ def test_a_formula_without_a_result_is_not_taken_for_a_blank(tmp_path):
 def read_text(folder, text):
     (folder / "labels.csv").write_text(text, encoding="utf-8")
     return read_label_table(Source(folder), needs_files=False)
+
+
+def test_a_test_row_that_awaits_its_label_keeps_its_patient_out_of_training(tmp_path):
+    text = "path,label,patient,split\na,x,P1,train\nb,y,P2,test\nc,pending,p-1,Test\n"
+    with pytest.raises(InputError, match=r"(?s)no label yet.*row 2"):
+        read_text(tmp_path, text)
+    assert len(read_text(tmp_path, text.replace("p-1", "P2")).rows) == 2
 
 
 def test_numbers_are_one_class_however_they_are_formatted(tmp_path):
@@ -117,6 +128,7 @@ def test_a_note_may_have_several_lines_and_a_header_may_be_repeated(tmp_path):
         ["7", "7.0", "007", "7,0"],
         ["P001", "P-001", "P 001", "p_1", "P.01"],
         ["123-456", "123456", "123 456"],
+        ["Müller", "MULLER"],
         ["O'Neil", "ONeil", "o neil"],
     ],
 )

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from octdl.data.cells import Source
-from octdl.data.spelling import name_key
+from octdl.data.spelling import is_ditto, name_key
 from octdl.data.table import read_label_table
 from octdl.errors import InputError
 
@@ -119,7 +119,7 @@ def test_paths_as_windows_and_macos_forgive_them(read, tmp_path):
 
 
 WORDS = st.text(st.sampled_from(list("aZé癌7 ,;\t\"'=<%")), min_size=1, max_size=6).filter(
-    str.strip
+    lambda word: word.strip() and not is_ditto(word)
 )
 
 

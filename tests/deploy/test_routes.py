@@ -73,4 +73,5 @@ def test_air_or_another_scale_is_neither_learnt_nor_scored(data, tmp_path, kind)
     assert rows.loc["z.tif", "predicted"] == ""
     np.testing.assert_array_equal(rows.drop("z.tif")["p_tumour"], clean["p_tumour"])
     model = octdl.load_model(octdl.export(study.path, tmp_path / "model"))
-    assert np.isnan(model.predict(air)).all()
+    under_a_sheath = np.where(np.arange(96)[:, None] // 4 == 5, 3500, air).astype(np.uint16)
+    assert np.isnan(model.predict(np.stack([air, under_a_sheath]))).all()

@@ -194,3 +194,29 @@ def test_several_diseases_stand_together_against_health(tmp_path):
     diseased = study.predictions.query("label != 'normal'")
     assert point["sensitivity"] == pytest.approx((diseased["predicted"] != "normal").mean())
     assert point["prevalence"] == 0.75
+
+
+def test_an_unfinished_method_is_named_and_not_ranked(tmp_path, pages):
+    study = scored_study(tmp_path, sheet(["normal", "tumour"]), {"good": 5, "poor": 0}, seeds=2)
+    for record in study.path.glob("fits/*/seed1/good/*/fit.json"):
+        record.unlink()
+    text = Page(study.report()).text
+    for words in (
+        "poor had a balanced accuracy",
+        "does not rule out guessing",
+        "passes over good",
+        "good was evaluated by 3-fold cross-validation by patient (seed 0)",
+        "Only 3 of the 6 fits of good",
+        "Testing covered 24 B-scans of 24 patients.",
+    ):
+        assert words in text
+
+
+def test_parts_of_names_and_of_paths_are_hidden_too():
+    names = ["Anna Schmidt", "Müller-Lang", "JD", *(f"Patient {n}" for n in range(9))]
+    codes = Codes(
+        pd.DataFrame({"patient": names, "path": [f"s/x_{x[::-1]}.tif" for x in names]}), ""
+    )
+    text = codes.in_text("patient moved; see Schmidt, Anna and muller, J.D. or x_gnaL-rellüM")
+    anna, muller, initials = (codes.of_patient[name] for name in names[:3])
+    assert text == f"patient moved; see {anna}, {anna} and {muller}, {initials}. or [a file]"

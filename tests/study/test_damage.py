@@ -132,15 +132,23 @@ def test_a_change_to_a_users_helper_renews_features_and_mixes_no_fits(phantom, t
     )
     (tmp_path / "own.py").write_text(OWN_METHOD)
 
+    def run(*words):
+        options = {"cwd": tmp_path, "env": os.environ | {"OCTDL_PATH": str(tmp_path)}}
+        command = [sys.executable, "-B", "-m", "octdl", *words]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
     def train(helper, name):
         (tmp_path / "helper.py").write_text(helper)
         settings = ["method=own", "split.folds=2", "fold=0", f"name={name}"]
-        command = [sys.executable, "-B", "-m", "octdl", "train", phantom, "--out", "s", *settings]
-        options = {"cwd": tmp_path, "env": os.environ | {"OCTDL_PATH": str(tmp_path)}}
-        return subprocess.run(command, capture_output=True, text=True, **options)
+        return run("train", phantom, "--out", "s", *settings)
 
     assert train("GAIN = 1", "first").returncode == 0
+    assert run("export", "s", "--out", "model").returncode == 0
+    assert "OCTDL_PATH" in (tmp_path / "model/README.md").read_text("utf-8")
+    (tmp_path / "helper.py").write_text("# A comment changes nothing.\nGAIN = (1)")
+    assert run("predict", "model", phantom, "--out", "scores").returncode == 0
     assert "name first is taken" in train("GAIN = 2", "first").stderr
+    assert "has changed since" in run("predict", "model", phantom, "--out", "scores").stderr
     assert train("GAIN = 2", "second").returncode == 0
     first, second = (pd.read_csv(tmp_path / f"s/features/{x}.csv") for x in ("first", "second"))
     pd.testing.assert_series_equal(2 * first["S2"], second["S2"])

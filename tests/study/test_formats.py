@@ -4,6 +4,7 @@
 `scores` and one fold of `resnet`, their `models`, and what those `predicted`.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -56,3 +57,12 @@ def test_a_released_study_takes_the_fold_that_it_lacks(released):
     assert set(study.metrics["folds_done"]) == {2}
     kept = study.predictions.query("method != 'resnet' or fold == 0")
     np.testing.assert_array_equal(kept["p_tumour"], before["p_tumour"])
+
+
+def test_a_released_studys_guess_at_the_disease_is_corrected_but_not_its_model(released):
+    for file in (released / "study/study.json", released / "models/scores/model.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"positive": "normal"}))
+    assert octdl.Study(released / "study").report().positive == "tumour"
+    assert octdl.load_model(released / "models/scores").positive == "normal"
+    with pytest.raises(octdl.InputError, match="another model"):
+        octdl.export(released / "study", released / "models/scores", method="scores")

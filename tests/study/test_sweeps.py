@@ -19,7 +19,7 @@ from octdl.methods.handcrafted.contours import Contours
 from octdl.methods.neural import NeuralMethod
 from octdl.methods.training import Training
 from octdl.study import launching
-from octdl.study.folder import StudyFolder
+from octdl.study.fits import Fits
 from octdl.study.sweep import make_jobs
 
 SWEEP = ["method=contours,dft", "seed=0,1", "split.folds=2"]
@@ -109,7 +109,7 @@ def test_a_running_fit_holds_its_name_and_its_data(phantom, tmp_path, monkeypatc
 
 
 def test_a_failed_fit_stops_no_other_and_is_named(swept, phantom, tmp_path, monkeypatch, capsys):
-    save = StudyFolder.save_scores
+    save = Fits.save_scores
 
     def full_disk(self, fit, scores):
         if (fit.name, fit.seed) == ("contours", 1):
@@ -118,7 +118,7 @@ def test_a_failed_fit_stops_no_other_and_is_named(swept, phantom, tmp_path, monk
 
     command = ["train", str(phantom), "--out", str(tmp_path), "-m", *SWEEP]
     with monkeypatch.context() as patch:
-        patch.setattr(StudyFolder, "save_scores", full_disk)
+        patch.setattr(Fits, "save_scores", full_disk)
         assert main(command) == 1
     assert (
         "No space left on device. In:\n  contours, patient_kfold2, seed 1, fold 0"

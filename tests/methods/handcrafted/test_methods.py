@@ -126,8 +126,8 @@ def test_degenerate_scans_are_scored_or_counted(tmp_path, method):
     images = odd + [tissue(seed=seed) for seed in range(12)]
     study = train(write_data(tmp_path / "data", images, list("ab" * 9)), tmp_path / "study", method)
     predictions = study.predictions.sort_values("path")
-    assert np.flatnonzero(predictions["p_a"].isna()).tolist() == [0, 1, 3]
-    assert set(study.metrics["unscored"]) == {3}
+    assert np.flatnonzero(predictions["p_a"].isna()).tolist() == [0, 1, 2, 3]
+    assert set(study.metrics["unscored"]) == {4}
     assert np.isfinite(features_of(study, method)).all(axis=None)
 
 
