@@ -21,9 +21,10 @@ def landmarks(bscan: np.ndarray) -> np.ndarray:
     found = np.zeros(COUNT, LANDMARK)
     if min(bscan.shape) <= 2 * _MARGIN_PX:
         return found
-    pixels = np.asarray(bscan, np.float32)
-    sums = pixels[:-2] + pixels[1:-1] + pixels[2:]
-    smooth = np.ascontiguousarray(sums[:, :-2] + sums[:, 1:-1] + sums[:, 2:])
+    smooth = np.empty((len(bscan) - 2, bscan.shape[1] - 2), np.float32)
+    _sum_three_by_three(
+        np.array(bscan, np.float32, order="C"), np.empty(bscan.shape[1], np.float32), smooth
+    )
     heights, rows = np.zeros(smooth.shape[1], np.float32), np.zeros(smooth.shape[1], np.int32)
     _find_highest_specks(smooth, heights, rows)
     columns = np.arange(_MARGIN_PX - 1, len(heights) - _MARGIN_PX + 1)
@@ -52,8 +53,19 @@ def _find_highest_specks(smooth: np.ndarray, heights: np.ndarray, rows: np.ndarr
     """For each column, how far its best pixel stands above both sides. An edge has one side."""
     for row in range(_MARGIN_PX - 1, len(smooth) - _MARGIN_PX + 1):
         line = smooth[row]
-        for left in range(len(line) - 2 * _SIDE_PX):
-            column = left + _SIDE_PX
-            height = line[column] - max(line[left], line[column + _SIDE_PX])
-            if height > heights[column]:
-                heights[column], rows[column] = height, row
+        left, middle, right = line, line[_SIDE_PX:], line[2 * _SIDE_PX :]
+        best, best_row = heights[_SIDE_PX:], rows[_SIDE_PX:]
+        for at in range(len(right)):  # without offsets or branches, so that it is vectorised
+            height = middle[at] - max(left[at], right[at])
+            best_row[at] = row if height > best[at] else best_row[at]
+            best[at] = max(height, best[at])
+
+
+@njit(cache=True, nogil=True)
+def _sum_three_by_three(pixels: np.ndarray, line: np.ndarray, sums: np.ndarray) -> None:
+    """`line` is room for one row."""
+    for row in range(len(sums)):
+        for at in range(len(line)):
+            line[at] = pixels[row, at] + pixels[row + 1, at] + pixels[row + 2, at]
+        for at in range(len(line) - 2):
+            sums[row, at] = line[at] + line[at + 1] + line[at + 2]
