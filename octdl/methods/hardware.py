@@ -1,5 +1,6 @@
 """Getting the most from whichever device there is."""
 
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from octdl.errors import first_line
 
+_ASKS_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _CACHED_PIXELS = 3 << 17
 _LEAST_ROWS = 32  # for which handing a product to oneDNN pays
 
@@ -28,6 +30,13 @@ def driver_problem() -> str:
     except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
         return first_line(error)
     return ""
+
+
+def hide_dead_cuda() -> None:
+    """Lightning has torch ask NVML whether CUDA is available, so even work on the CPU starts it."""
+    if os.environ.get(_ASKS_NVML) == "1" and driver_problem():
+        os.environ[_ASKS_NVML] = "0"
+        warnings.filterwarnings("ignore", "CUDA initialization")
 
 
 def gpu_problems() -> list[str]:

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -18,7 +17,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from octdl.errors import InputError, first_line, suggestion
-from octdl.methods.hardware import best_precision, driver_problem, gpu_problems
+from octdl.methods.hardware import best_precision, gpu_problems, hide_dead_cuda
 
 _DEFAULTS: dict[str, Any] = {
     "enable_checkpointing": False,
@@ -53,6 +52,7 @@ def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
         if key in ("callbacks", "plugins", "logger") and value is not False:
             raise InputError(f"trainer.{key} takes Python objects, which octdl supplies itself.")
 
+    hide_dead_cuda()
     placement, _ = _usable_placement(arguments)
 
     def build(**chosen: Any) -> Trainer:
@@ -107,22 +107,6 @@ def _usable_placement(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], str
     return {"accelerator": "cpu", "devices": 1}, reason
 
 
-@contextmanager
-def _hiding_dead_cuda() -> Iterator[None]:
-    """Lightning has torch ask NVML whether CUDA is available, and then uses it even on the CPU."""
-    name = "PYTORCH_NVML_BASED_CUDA_CHECK"
-    if (before := os.environ.get(name)) is None or not driver_problem():
-        yield
-        return
-    os.environ[name] = "0"
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "CUDA initialization")
-            yield
-    finally:
-        os.environ[name] = before
-
-
 def may_fuse(trainer: Trainer) -> bool:
     """Lightning cannot clip gradients for a fused optimiser."""
     return not trainer.gradient_clip_val
@@ -132,7 +116,7 @@ def run_trainer(
     trainer: Trainer, module: LightningModule, arguments: Mapping[str, Any], **options: Any
 ) -> None:
     """`trainer.fit`, for a trainer that was built from the user's `arguments`."""
-    with quiet_lightning(), _hiding_dead_cuda():
+    with quiet_lightning():
         try:
             trainer.fit(module, **options)
         except SystemExit as signalled:  # Lightning's answer to SIGTERM has the status 0

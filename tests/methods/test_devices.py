@@ -35,6 +35,13 @@ def test_an_old_driver_leaves_the_cpu(old_driver, phantom, tmp_path, capsys, qui
     assert ("The GPU cannot be used" in said) == ("reason" in record) == passed_over
 
 
+def test_an_old_driver_stops_neither_export_nor_scoring(old_driver, released, tmp_path):
+    model = octdl.export(released / "study", tmp_path / "model", method="resnet")
+    assert octdl.load_model(model, device="cpu").predict(released / "data").shape[1] == 2
+    with pytest.raises(octdl.InputError, match="The GPU cannot be used"):
+        octdl.load_model(model, device="cuda")
+
+
 def test_a_gpu_that_was_asked_for_is_not_replaced(old_driver, phantom, tmp_path):
     with pytest.raises(octdl.InputError, match="The GPU cannot be used"):
         octdl.train(phantom, tmp_path, [*QUICK_RESNET, "trainer.accelerator=gpu"])
