@@ -88,13 +88,15 @@ class Outputs:
         file = self.folder / name
         is_listed = name in self._digests and has_digest(file, *self._digests[name])
         is_frame = file.suffix == ".png" and file.parent.resolve() in self._inputs
-        return is_listed and not is_frame and file.resolve() not in self._inputs
+        return is_listed and not (is_frame or file.is_symlink() or file.resolve() in self._inputs)
 
     def _may_replace(self, name: str, draft: Path) -> bool:
         """Also if the draft has all of the file's content, as when a copy was cut short."""
         if not (file := self.folder / name).exists() or self._is_own(name):
             return True
-        if not file.is_file() or (size := file.stat().st_size) > draft.stat().st_size:
+        if file.is_symlink() or not file.is_file():
+            return False
+        if (size := file.stat().st_size) > draft.stat().st_size:
             return False
         with draft.open("rb") as new:
             return new.read(size) == file.read_bytes()

@@ -224,3 +224,11 @@ def test_a_file_that_was_made_private_stays_so(tmp_path):
     (tmp_path / "key.csv").chmod(0o600)
     publish(tmp_path, {"key.csv": "new"})
     assert (tmp_path / "key.csv").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows needs a privilege to make links")
+def test_a_link_in_place_of_a_result_stays(tmp_path):
+    publish(tmp_path, {"table.tex": "old"})
+    (tmp_path / "table.tex").symlink_to((tmp_path / "table.tex").rename(tmp_path / "paper.tex"))
+    publish(tmp_path, {"table.tex": "new"})
+    assert visible(tmp_path) == {"table.tex": "old", "paper.tex": "old", "table.new.tex": "new"}

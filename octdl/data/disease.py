@@ -32,6 +32,8 @@ _DISEASE = _words_matching(
 _NAMED_DISEASE = _words_matching(
     r"(?!stroma|diagnosis|prognosis)\w{3,}(omas?|itis|osis|plasia|pathy|edema) polyps?"
 )
+# Abbreviations and adjectives, which a denial shows to be a disease.
+_DISEASED = _words_matching(r"\w{2,5}(?<!small) \w+(plastic|omatous|otic|etic|static|emic|ious|ed)")
 _TISSUES = _words_matching(
     "stroma fat fatty adipose muscle mucosa submucosa epithelium dermis epidermis "
     "(white|gr[ae]y)matter"
@@ -87,8 +89,10 @@ def _words(name: str) -> list[str]:
     """In lower case and without accents. `NoTumour` and `nonneoplastic` are two words each."""
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", without_accents(name)).casefold()
     text = re.sub(r"\bnon(?=[a-z]{3})|\bno(?=tumo|cancer|disease|lesion)", r"\g<0> ", text)
-    text = re.sub(r"(?<=\w) ?\(?[-−]\)?$", " negative", text)
-    words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=\w) ?\(?\+\)?$", " positive", text))
+    if not re.search(r"[-−+][/, ]+\w", text):  # as `ER+/PR-` has, with its several signs
+        text = re.sub(r"(?<=\w) ?\(?[-−]\)?$", " negative", text)
+        text = re.sub(r"(?<=\w) ?\(?\+\)?$", " positive", text)
+    words = re.findall(r"\d+|[^\W\d_]+", text)
     return [word for word in words if not _FILLER.fullmatch(word)]
 
 
@@ -109,14 +113,14 @@ def _is_healthy(words: list[str], others: list[list[str]]) -> bool:
 
 
 def _denies_disease(denied: list[str], is_absence: bool, others: list[list[str]]) -> bool:
-    """`no DR` is healthy, but `non-proliferative` only against `proliferative` alone."""
+    """`no DR` is healthy, and `non-AMD` against `AMD` alone, but not `non-small cell`."""
     if _has(_HEALTHY, denied):
         return False
     if is_absence or (denied and _DISEASE.fullmatch(denied[0])):
         return True
-    if _names_disease(denied[1:]):  # `non-invasive carcinoma` denies only a kind
+    if len(others) > 1 or not denied or denied[0] not in others[0] or _names_disease(denied[1:]):
         return False
-    return len(others) == 1 and bool(denied) and denied[0] in others[0]
+    return _names_disease(denied[:1]) or bool(_DISEASED.fullmatch(denied[0]))
 
 
 def _names_disease(words: list[str]) -> bool:

@@ -16,7 +16,7 @@ from octdl.outputs import files_written_in
 _TOKEN = re.compile(r"(\{\w+\}|\*\*/|\*|\?)")
 _WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]"}
 _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-_STUDY_FOLDERS = ("cache", "fits", "report_figures")
+_STUDY_FOLDERS = ("cache", "fits", "report_figures", "earlier_results")
 
 
 def fields_of(pattern: str) -> list[str]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 import pandas as pd
+from scipy.cluster.hierarchy import DisjointSet
 
 SPREADSHEET_ERROR = re.compile(
     r"#(N/A|NV|N/D|N/B|REF|VALUE|NAME|DIV/0|NULL|NUM|SPILL|CALC|ERROR|BEZUG|WERT|VALEUR)[!?]?"
@@ -68,12 +69,13 @@ def patient_keys(ids: Iterable[str]) -> dict[str, str]:
     `P-001` and `p 1`. `1-12` and `11-2` are two, but `123-456` is `123456` if both occur.
     """
     keys = {name: _patient_key(name) for name in dict.fromkeys(ids)}
-    present = set(keys.values())
+    patients = DisjointSet(keys.values())
     for name, key in keys.items():
         if " " in key and sum(map(str.isdigit, name)) >= _LEAST_REGROUPED_DIGITS:
             joined = _patient_key(re.sub(r"(?<=\d)[\W_]+(?=\d)", "", name))
-            keys[name] = joined if joined in present else key
-    return keys
+            if joined in patients:
+                patients.merge(joined, key)
+    return {name: min(patients.subset(key)) for name, key in keys.items()}
 
 
 def _patient_key(name: str) -> str:
@@ -112,4 +114,4 @@ def is_ditto(cell: str) -> bool:
 
 def says_no(cell: str) -> bool:
     """Whether it is empty or a way to write no, as `N`, `0.0` and `FALSE` are."""
-    return is_empty(cell) or bool(_NO.fullmatch(identity(cell).rstrip(".")))
+    return is_empty(cell) or all(map(_NO.fullmatch, identity(cell).rstrip(".").split(", ")))

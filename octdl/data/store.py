@@ -75,6 +75,7 @@ class StoredVolume:
     lateral_um: float | None
     has_ascans: bool
     has_burnt_in_text: bool
+    had_hot_pixels: bool = False
 
     def file(self, kind: str) -> Path:
         return self.surfaces.parent / kind / f"{self.digest}.npy"
@@ -212,13 +213,15 @@ def _decode(
         return error
     if volume.ascans is not None:
         write_array(folder / "ascans" / f"{digest}.npy", np.asarray(volume.ascans, np.complex64))
-    write_array(folder / "pixels" / f"{digest}.npy", pixels := storable(volume.pixels))
+    pixels = without_hot_pixels(as_read := storable(volume.pixels))
+    write_array(folder / "pixels" / f"{digest}.npy", pixels)
     about: dict[str, Any] = {
         **{name: getattr(volume, name) for name in ("axial_um", "lateral_um", "has_burnt_in_text")},
         "shape": pixels.shape,
         "dtype": pixels.dtype.name,
         "format": format_of(files_of(Path(scan))[0]),
         "has_ascans": volume.ascans is not None,
+        "had_hot_pixels": pixels is not as_read,
     }
     write_json(_about_file(folder, digest), about | {"code": digest_of_octdl(*_CODE)})
     return StoredVolume(surfaces=surfaces, digest=digest, **about)
@@ -263,11 +266,10 @@ def _measurements_dtype(width: int) -> np.dtype:
 
 
 def storable(pixels: np.ndarray) -> np.ndarray:
-    """8- and 16-bit pixels in their type and others as finite float32, less any hot pixels."""
+    """8- and 16-bit pixels in their type and others as finite float32."""
     if pixels.dtype.kind not in "ui" or pixels.itemsize > 2:
         pixels = with_finite_values(pixels.astype(np.float32))
-    pixels = np.ascontiguousarray(pixels, pixels.dtype.name)
-    return pixels if pixels.itemsize == 1 else without_hot_pixels(pixels)
+    return np.ascontiguousarray(pixels, pixels.dtype.name)
 
 
 def _mapped(file: Path, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -12,6 +12,8 @@ from octdl.settings import Settings
 
 _MARGIN = 0.25  # of the intensity range
 _MOST_GAIN = 2.5  # two bits more or less make a factor of 4
+_MOST_DIMMING = 8  # of 8-bit pixels, which are no other bit depth in disguise
+_BRIGHTEST_AIR = 0.6  # of the intensity range
 
 
 class Typical(Settings):
@@ -25,6 +27,7 @@ class Typical(Settings):
     has_ascans: bool | None = None
     always_tissue: bool = False
     """Whether all frames in use show tissue, so that a frame without any is air."""
+    clips_hot_pixels: bool = False
 
     @classmethod
     def of_intensities(cls, bscans: Sequence[Bscan]) -> "Typical":
@@ -38,12 +41,16 @@ class Typical(Settings):
     def of(cls, bscans: Sequence[Bscan], originals: pd.DataFrame) -> "Typical":
         usable = [scan for scan in bscans if not scan.flaw]
         is_air = {x: x.measurements()["is_air"].copy() for x in {scan.stored for scan in usable}}
+        typical = cls.of_intensities(bscans)
+        mapping = IntensityMap.from_json(typical.intensity)
+        empty = (scan for scan in usable if is_air[scan.stored][scan.frame])
         others = {
             "sizes_known": originals["axial_um"].notna().all().item(),
             "has_ascans": bscans[0].stored.has_ascans,
-            "always_tissue": not any(is_air[scan.stored][scan.frame] for scan in usable),
+            "always_tissue": not any(_is_dark(scan, mapping) for scan in empty),
+            "clips_hot_pixels": True,
         }
-        return cls.of_intensities(bscans).model_copy(update=others)
+        return typical.model_copy(update=others)
 
     def fits_intensity(self, scan: Bscan, mapping: IntensityMap) -> bool:
         """`mapping` is made from `intensity`."""
@@ -56,8 +63,10 @@ class Typical(Settings):
     def is_on_another_scale(self, scan: Bscan, mapping: IntensityMap) -> bool:
         """As 12 bits are beside 16, or values from 0 to 1 beside decibels."""
         low, high = _extremes(scan, mapping)
-        if _MOST_GAIN * (high - low) < self.lowest_high - self.highest_low or high < 0 or low > 1:
+        if high < 0 or low > 1:
             return True
+        if _MOST_GAIN * (high - low) < (span := self.lowest_high - self.highest_low):
+            return scan.volume.pixels().itemsize > 1 or _MOST_DIMMING * (high - low) < span
         if high <= _MOST_GAIN and low >= 1 - _MOST_GAIN:
             return False
         # A glint may reach that far, but not a hundredth of the pixels.
@@ -76,17 +85,26 @@ def with_unusable_marked(bscans: list[Bscan], scans: pd.DataFrame) -> list[Bscan
     only_air = is_air.groupby([scans["label"], scans["patient"]]).all().groupby("label")
     if (only_air.sum() > 1 + only_air.size() / 4).any():
         bscans = [replace(x, flaw="") if x.flaw == NO_TISSUE else x for x in bscans]
-    return with_other_scales_marked(bscans, Typical.of_intensities(bscans))
+    return judged_by_intensity(bscans, Typical.of_intensities(bscans))
 
 
-def with_other_scales_marked(bscans: Sequence[Bscan], typical: Typical) -> list[Bscan]:
+def judged_by_intensity(bscans: Sequence[Bscan], typical: Typical) -> list[Bscan]:
+    """With `OTHER_SCALE` for those that are on one, and without `NO_TISSUE` for bright ones."""
     mapping = IntensityMap.from_json(typical.intensity)
-    return [
-        replace(scan, flaw=OTHER_SCALE)
-        if not scan.flaw and typical.is_on_another_scale(scan, mapping)
-        else scan
-        for scan in bscans
-    ]
+
+    def judged(scan: Bscan) -> Bscan:
+        if scan.flaw == NO_TISSUE and not _is_dark(scan, mapping):
+            scan = replace(scan, flaw="")
+        is_foreign = not scan.flaw and typical.is_on_another_scale(scan, mapping)
+        return replace(scan, flaw=OTHER_SCALE) if is_foreign else scan
+
+    return list(map(judged, bscans)) if typical.intensity else list(bscans)
+
+
+def _is_dark(scan: Bscan, mapping: IntensityMap) -> bool:
+    """Tissue that fills the frame has no surface either, but is brighter than air."""
+    low, high = mapping.range_of(scan.scale)
+    return bool(np.median(scan.volume.pixels()[scan.frame]) < low + _BRIGHTEST_AIR * (high - low))
 
 
 def _extremes(scan: Bscan, mapping: IntensityMap) -> tuple[float, float]:

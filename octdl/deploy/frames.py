@@ -12,9 +12,9 @@ from octdl.data.row_checks import TO_THE_END, bounds_past
 from octdl.data.scans import Bscan, HeldVolume, flaw_of
 from octdl.data.spelling import identity
 from octdl.data.store import storable
-from octdl.data.typical import with_other_scales_marked
+from octdl.data.typical import judged_by_intensity
 from octdl.errors import InputError
-from octdl.imaging.intensity import IntensityMap
+from octdl.imaging.intensity import IntensityMap, without_hot_pixels
 from octdl.imaging.resampling import resampled
 from octdl.imaging.surface import shows_tissue
 from octdl.io.pictures import grey
@@ -107,7 +107,10 @@ class Converter:
 
     def _frames(self, part: Volume, taken: slice, numbers: range, row: Mapping[str, Any]) -> Frames:
         manifest, typical = self._manifest, self._manifest.typical
-        pixels, dtype = self._typed(storable(part.pixels[taken]))
+        pixels = storable(part.pixels[taken])
+        pixels, dtype = self._typed(
+            without_hot_pixels(pixels) if typical.clips_hot_pixels else pixels
+        )
         ascans = None if part.ascans is None or typical.has_ascans is False else part.ascans[taken]
         scanner, width, notes = self.scanner(row["scanner"]), pixels.shape[2], []
         if scanner not in manifest.readers:
@@ -138,7 +141,7 @@ class Converter:
             low, high = float(frame.min()), float(frame.max())
             flaw = flaw_of(low, high, typical.always_tissue and not shows_tissue(frame))
             scans.append(Bscan(volume, index, columns, axial_um, scanner, low, high, flaw))
-        scans = with_other_scales_marked(scans, typical)
+        scans = judged_by_intensity(scans, typical)
         by_scan = [scan.flaw or "; ".join(notes + self._intensity_notes(scan)) for scan in scans]
         return Frames(numbers, scans, by_scan, part.has_burnt_in_text)
 

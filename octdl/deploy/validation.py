@@ -70,7 +70,7 @@ def validate(
     """Write the tables and the page for the labelled B-scans, and return the metrics."""
     trained = rows[rows["trained"] & (rows["label"] != "")]
     if len(trained):
-        say(f"Files left out of the metrics, as the model was trained on them: {len(trained):,}.")
+        say(f"Files left out of the metrics, as the model knows their patients: {len(trained):,}.")
     labelled = ((scans["label"] != "") & ~scans["row"].isin(trained.index)).to_numpy()
     if np.isnan(by_fold[0].augmented[labelled]).all():
         return pd.DataFrame()

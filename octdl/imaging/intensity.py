@@ -102,10 +102,11 @@ def usual_extremes(lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.
 def without_hot_pixels(frames: np.ndarray) -> np.ndarray:
     """Clip the few pixels that lie further from the rest of their frame than all its range.
 
-    Speckle and glints leave no such gap, so other frames stay exactly as they are.
+    Speckle and glints leave no such gap, so other frames stay exactly as they are. If all do,
+    the very same array is returned. Eight bits have no room for a hot pixel.
     """
     result = frames
-    for number, frame in enumerate(frames):
+    for number, frame in enumerate(frames if frames.itemsize > 1 else ()):
         if limits := _limits_without_hot_pixels(frame):
             result = frames.copy() if result is frames else result
             result[number] = frame.clip(*map(frame.dtype.type, limits))

@@ -14,7 +14,7 @@ from numba import njit
 from scipy import ndimage
 
 from octdl.imaging.intensity import with_finite_values
-from octdl.imaging.padding import data_rows, white_level
+from octdl.imaging.padding import data_rows, white_level, white_padding
 
 _MOST_BLOCKS, _LEAST_BLOCK_PX = 100, 4
 _MEDIAN_PX = 45  # columns; anything half as wide is a speck or a shadow
@@ -30,6 +30,8 @@ _BLUR_PX, _EDGE_SHARE = 4, 0.75
 _NOISE_SDS = 1.5
 _GOOD_FITNESS = 0.6
 _PLAIN_SHARE = 0.3  # of a scan's variance
+_SHEATH_PX, _PATCH_PX = 6, 16  # rows of a line that is surely no tissue; columns of a patch
+_LEAST_RANK_GAP = 0.4  # it is 0.5 if tissue and air share no values
 
 
 class NoTissueWarning(UserWarning):
@@ -60,9 +62,21 @@ def find_surface(bscan: np.ndarray) -> np.ndarray:
 def shows_tissue(bscan: np.ndarray, traced: Surface | None = None) -> bool:
     """Quick where rows plainly differ by more than their noise explains. `traced` saves work."""
     sample = np.asarray(bscan[:, :: max(bscan.shape[1] // 32, 1)], np.float32)
-    rows = ndimage.grey_opening(sample.mean(axis=1), _LINE_PX)  # without a sheath's lines
+    rows = ndimage.grey_opening(sample.mean(axis=1), _SHEATH_PX + 1)
     plain = rows.var() > _PLAIN_SHARE * sample.var() + sample.var() / len(sample.T)
-    return bool(plain) or not np.isnan((traced or trace_surface(bscan)).support)
+    if plain or not np.isnan((traced or trace_surface(bscan)).support):
+        return True
+    return _has_bright_patch(bscan)
+
+
+def _has_bright_patch(bscan: np.ndarray) -> bool:
+    """For tissue too narrow, thin or speckled to have a surface. Ranks suit any intensity scale."""
+    bscan = np.where(white_padding(bscan), np.median(bscan), bscan)
+    ordered = np.sort(bscan, axis=None)
+    ranks = sum(ordered.searchsorted(bscan, side) for side in ("left", "right")) / (2 * bscan.size)
+    strips = ndimage.uniform_filter1d(ranks, _PATCH_PX, axis=1)[:, :: _PATCH_PX // 2]
+    patches = ndimage.median_filter(strips, (2 * _SHEATH_PX + 1, 1))
+    return bool(np.ptp(np.percentile(patches, [10, 98])) > _LEAST_RANK_GAP)
 
 
 def trace_surface(bscan: np.ndarray) -> Surface:

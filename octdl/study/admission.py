@@ -15,6 +15,7 @@ from octdl.data.table import LabelTable
 from octdl.data.typical import Typical
 from octdl.errors import InputError, listing
 from octdl.files import digest_of_value
+from octdl.study import migrations
 from octdl.study.fits import Fit
 from octdl.study.folder import DATA_FILES, OWN_FOLDERS, RESULT_FILES, StudyFolder
 
@@ -40,9 +41,7 @@ def check_name(
             )
 
 
-def check_data(
-    study: StudyFolder, table: LabelTable, sources: pd.DataFrame, positive: Positive
-) -> None:
+def check_data(study: StudyFolder, table: LabelTable, sources: pd.DataFrame) -> None:
     """Refuse to overwrite what is no study, or to mix results from different data."""
     if study.path.is_file():
         raise InputError(f"{study.path} is a file. --out names the study's folder.")
@@ -65,11 +64,6 @@ def check_data(
             "keeps each patient's fold and the cache. What differs:"
             + listing(differences(study.table("sources.csv"), sources))
         )
-    if positive and description["positive"] not in (None, positive):
-        raise InputError(
-            f"{study.path} has results with data.positive={description['positive']}, "
-            f"not {positive}. Keep that, or choose another --out."
-        )
 
 
 def adopt_data(
@@ -82,7 +76,7 @@ def adopt_data(
     findings: pd.DataFrame,
 ) -> None:
     """Record the data, which `check_data` has let in. What was begun on other data is dropped."""
-    description = {
+    description: dict[str, Any] = {
         "data_digest": digest_of_data(table, sources),
         "classes": table.classes,
         "positive": positive,
@@ -105,6 +99,8 @@ def adopt_data(
         with study.outputs("report").replacing():  # by nothing
             for name in ("fits", "features"):
                 shutil.rmtree(study.path / name, ignore_errors=True)
+    elif study.fits.exist() and not earlier["typical"].get("clips_hot_pixels"):
+        migrations.check_used_alike(study.path, loaded)
     study.save_data(description, sources, loaded.scans, table, findings)
 
 
@@ -130,7 +126,9 @@ def differences(before: pd.DataFrame, now: pd.DataFrame) -> list[str]:
 
     old, new = by_path(before), by_path(now)
     lines = [f"{path} is new" for path in new if path not in old]
-    lines += [f"{path} is gone" for path in old if path not in new]
+    lines += [
+        f"{path} is gone, or is excluded or has no label now" for path in old if path not in new
+    ]
     for path in new.keys() & old.keys():
         changed = [
             "content or reader settings" if column == "digest" else column

@@ -15,7 +15,7 @@ from pytorch_lightning.loggers import TensorBoardLogger
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans import LabelledScans
 from octdl.data.splits import groups_of
-from octdl.data.typical import Typical, with_other_scales_marked
+from octdl.data.typical import Typical, judged_by_intensity
 from octdl.evaluation.judgement import decisions, judged_by_level, worst_mistakes
 from octdl.evaluation.metrics import OVERALL
 from octdl.evaluation.thresholds import thresholded_class
@@ -161,4 +161,4 @@ def _with_unknown_scales_checked(side: LabelledScans, train: LabelledScans) -> L
     if {scan.scale for scan in side.scans} <= {scan.scale for scan in train.scans}:
         return side
     typical = Typical.of_intensities(train.scans)
-    return replace(side, scans=with_other_scales_marked(side.scans, typical))
+    return replace(side, scans=judged_by_intensity(side.scans, typical))

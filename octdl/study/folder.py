@@ -97,8 +97,10 @@ class StudyFolder:
                 (x["fit"]["protocol"], x["fit"]["name"]) for x in records
             )
             names = DATA_FILES if kind == "data" else (*RESULT_FILES, *figures)
-            files = {name: self.path / name for name in names}
-            outputs.record({name: [digest_of_file(x)] for name, x in files.items() if x.is_file()})
+            present = [name for name in names if (self.path / name).is_file()]
+            if kind == "report":
+                migrations.set_aside(self.path, present)
+            outputs.record({name: [digest_of_file(self.path / name)] for name in present})
         return outputs
 
     def holds(self, name: str) -> bool:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from octdl.checksums import write_checksum
 from octdl.data.feature_cache import NAMES
+from octdl.data.spelling import patient_keys
 from octdl.errors import InputError, listing
 from octdl.files import replacing, write_csv, write_text
 from octdl.outputs import Outputs
@@ -45,6 +46,9 @@ def inherit_folds(study: StudyFolder, earlier: StudyFolder, sources: pd.DataFram
     with Outputs(study.path, "changes").replacing() as draft:
         write_text(draft / "changes.txt", "".join(f"{line}\n" for line in changes))
     say(f"Changed since {earlier.path}:{listing(changes) or ' nothing.'}")
+    before, now = (x["patient"].drop_duplicates() for x in (earlier.table("sources.csv"), sources))
+    keys = patient_keys([*before, *now])
+    say(f"{now.map(keys).isin(before.map(keys)).sum()} of {len(now)} patients keep their folds.")
 
 
 def _link_or_copy(file: Path, target: Path) -> None:

@@ -1,6 +1,7 @@
 """Reading a study of format 2 as one of today's. Its data and fits stay as they are."""
 
-from collections.abc import Iterable
+import shutil
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,15 @@ import numpy as np
 import pandas as pd
 
 from octdl.data.disease import as_positive, disease_classes
+from octdl.data.intake import Loaded
+from octdl.data.scans import BLANK
+from octdl.data.spelling import is_unknown
+from octdl.errors import InputError, listing
 from octdl.evaluation.aggregation import numbered
-from octdl.files import read_csv, safe_name
+from octdl.files import read_csv, replacing, safe_name
+from octdl.progress import say
+
+EARLIER_RESULTS = "earlier_results"
 
 _FIGURES = ("roc", "confusion", "calibration", "patients", "learning")
 
@@ -17,8 +25,30 @@ _FIGURES = ("roc", "confusion", "calibration", "patients", "learning")
 def description(stored: dict[str, Any], records: Iterable[dict[str, Any]]) -> dict[str, Any]:
     """Format 2 guessed a disease class whatever the names. One that a user named is kept."""
     named = any(x["config"]["data"]["positive"] for x in records if x.get("config"))
-    settled = None if named else as_positive(disease_classes(stored["classes"]))
+    classes = [name for name in stored["classes"] if not is_unknown(name)]
+    settled = None if named else as_positive(disease_classes(classes))
     return stored | {"positive": settled or stored["positive"]}
+
+
+def check_used_alike(study: Path, loaded: Loaded) -> None:
+    """Format 2's fits used every B-scan that was not blank, and all of its pixels."""
+    differs = [x.flaw not in ("", BLANK) or x.stored.had_hot_pixels for x in loaded.bscans]
+    if paths := list(loaded.scans["path"][differs].unique()):
+        raise InputError(
+            f"The fits in {study} used these scans' hot pixels, air or other intensity scale, and "
+            f"new fits would not. Use --out NEW --from {study}:{listing(paths)}"
+        )
+
+
+def set_aside(study: Path, names: Collection[str]) -> None:
+    """Keep a copy of these results. Format 2 has no record of which ones the user has edited."""
+    for name in names:
+        if not (copy := study / EARLIER_RESULTS / name).exists():
+            with replacing(copy) as draft:
+                shutil.copyfile(study / name, draft)
+                shutil.copymode(study / name, draft)
+    if names:
+        say(f"The earlier version's results are kept in {study / EARLIER_RESULTS}.")
 
 
 def has_areas_from_labels(study: Path) -> bool:

@@ -118,7 +118,7 @@ def _admit(
     wanted = settings.positive and as_positive(disease_classes(table.classes, settings.positive))
     intake = Intake(table.rows, Store(study.cache, settings.surface), settings)
     sources = intake.sources
-    admission.check_data(study, table, sources, wanted)
+    admission.check_data(study, table, sources)
     known = set().union(*(job.method.seen_files() for job in jobs))
     if known and (seen := known & set(map(seen_key, sources["digest"]))):
         raise InputError(
@@ -132,7 +132,7 @@ def _admit(
     if earlier and loaded.is_resampled:  # which gives scans other names in the cache
         inheritance.inherit_cache(study, earlier, {x.stored.digest for x in loaded.bscans})
     with study.lock():
-        admission.check_data(study, table, sources, wanted)  # another command may have begun
+        admission.check_data(study, table, sources)  # another command may have begun
         kept = study.description()["positive"] if study.fits.exist() else None
         positive = as_positive(disease_classes(table.classes, wanted or kept))
         findings = audit(loaded, table.unmatched)

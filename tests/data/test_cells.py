@@ -37,7 +37,21 @@ def read(request, tmp_path):
 
 
 def test_ways_to_say_no_exclude_nothing(read):
-    for cell in ("N", "no", "No.", 0, 0.0, "0.0", False, "FALSE", "nan", "-", "n/a", "keep", " "):
+    for cell in (
+        "N",
+        "no",
+        "No.",
+        0,
+        0.0,
+        "0.0",
+        False,
+        "FALSE",
+        "nan",
+        "-",
+        "n/a",
+        "no, keep",
+        " ",
+    ):
         assert len(read(exclude=cell).rows) == 3, cell
     for cell in ("Y", "yes", 1, 1.0, True, "x", "motion", "no tissue"):
         assert read(exclude=cell).left_out_counts == {"excluded": 1}, cell
@@ -129,6 +143,7 @@ def test_a_note_may_have_several_lines_and_a_header_may_be_repeated(tmp_path):
         ["P001", "P-001", "P 001", "p_1", "P.01"],
         ["123-456", "123456", "123 456"],
         ["Müller", "MULLER"],
+        ["2021-003", "2021-3", "2021003"],
         ["O'Neil", "ONeil", "o neil"],
     ],
 )

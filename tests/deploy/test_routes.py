@@ -10,6 +10,7 @@ from helpers import tissue
 from PIL import Image
 
 import octdl
+from octdl.imaging.surface import shows_tissue
 
 QUICK = ["method=contours", "split.folds=3"]
 
@@ -75,3 +76,23 @@ def test_air_or_another_scale_is_neither_learnt_nor_scored(data, tmp_path, kind)
     model = octdl.load_model(octdl.export(study.path, tmp_path / "model"))
     under_a_sheath = np.where(np.arange(96)[:, None] // 4 == 5, 3500, air).astype(np.uint16)
     assert np.isnan(model.predict(np.stack([air, under_a_sheath]))).all()
+
+
+def test_unusual_tissue_is_not_taken_for_air_or_another_scale(data, tmp_path):
+    air, full, rng = tissue(top=999), tissue(top=0), np.random.default_rng(0)
+    rows, columns = np.mgrid[:96, :160]
+    scans = {
+        "narrow": np.where((rows > 30) & (abs(columns - 80) < 12), full, air),
+        "thin": np.where(abs(rows - 40 - columns // 8) < 5, full, air),
+        "filling": full,
+        "dim": tissue() // 4,
+    }
+    for name, pixels in scans.items():
+        tifffile.imwrite(data / f"{name}.tif", pixels)
+        with (data / "labels.csv").open("a") as table:
+            table.write(f"{name}.tif,tumour,P001\n")
+    study = octdl.train(data, tmp_path / "study", [*QUICK, "data.link_copies=false"])
+    assert set(study.metrics["unscored"]) == {0}
+    model = octdl.load_model(octdl.export(study.path, tmp_path / "model"))
+    assert np.isnan(model.predict(air)).all()
+    assert shows_tissue(10 ** (tissue() / 64) * rng.exponential(size=air.shape))

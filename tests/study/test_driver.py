@@ -110,7 +110,6 @@ def test_an_interrupted_fit_does_not_count(phantom, tmp_path, monkeypatch):
     [
         ("trainer.max_epochs=3", "max_epochs was 2 and is now 3"),
         ("data.classes.benign=normal", "differs in label"),
-        ("data.positive=normal", "data.positive=tumour"),
         ("fold=3", "folds 0 to 2"),
     ],
 )
@@ -119,6 +118,15 @@ def test_other_settings_do_not_mix_with_earlier_results(own_study, phantom, chan
     with pytest.raises(octdl.InputError, match=message):
         octdl.train(phantom, own_study, [*QUICK_RESNET, "name=a", change])
     assert snapshot(own_study) == before
+
+
+def test_the_disease_class_can_be_corrected_without_training(own_study, phantom):
+    before = snapshot(own_study / "fits")
+    for settings in (["data.positive=normal"], []):
+        study = octdl.train(phantom, own_study, [*QUICK_RESNET, "name=a", *settings])
+        rows = study.predictions
+        assert (rows["p_normal"] >= rows["threshold"]).equals(rows["predicted"] == study.positive)
+    assert snapshot(own_study / "fits") == before
 
 
 def test_a_changed_scan_is_refused_until_the_fits_are_gone(own_study, own_data):

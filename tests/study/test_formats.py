@@ -14,6 +14,7 @@ import pytest
 from helpers import QUICK_RESNET, auc_by_pairs
 
 import octdl
+from octdl.deploy.frames import WHOLE
 
 METHODS = ["auto", "resnet", "scores"]
 
@@ -66,3 +67,30 @@ def test_a_released_studys_guess_at_the_disease_is_corrected_but_not_its_model(r
     assert octdl.load_model(released / "models/scores").positive == "normal"
     with pytest.raises(octdl.InputError, match="another model"):
         octdl.export(released / "study", released / "models/scores", method="scores")
+
+
+def test_a_released_studys_results_are_kept_as_the_user_left_them(released):
+    for name in ("table.tex", "metrics.csv"):
+        (released / "study" / name).write_text("edited")
+    for _ in range(2):
+        octdl.Study(released / "study").report()
+    for name in ("table.tex", "metrics.csv"):
+        assert (released / "study/earlier_results" / name).read_text() == "edited"
+
+
+def test_only_todays_models_clip_hot_pixels(released):
+    frame = octdl.read(next(released.glob("data/scans/*"))).pixels[0].astype(np.float32)
+    frame[0, 0] = 5000
+    settings = ["method=scores", "split.folds=2"]
+    new = octdl.export(
+        octdl.train(released / "data", released / "new", settings).path, released / "m"
+    )
+    for folder, highest in ((released / "models/scores", 5000), (new, np.sort(frame, None)[-2])):
+        converter = octdl.load_model(folder).converter
+        assert next(converter.of_volume(octdl.Volume(frame), WHOLE)).scans[0].high == highest
+
+
+def test_a_released_study_takes_no_fits_that_would_use_other_frames(released, monkeypatch):
+    monkeypatch.setattr("octdl.data.store.without_hot_pixels", np.copy)
+    with pytest.raises(octdl.InputError, match="--from"):
+        octdl.train(released / "data", released / "study", ["method=contours", "split.folds=2"])
