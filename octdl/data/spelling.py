@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
@@ -36,6 +37,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?)0*(\d+?)([.,]0{1,2})?")
 _LEAST_REGROUPED_DIGITS = 4
 
 
+@lru_cache(4096)
 def identity(text: str) -> str:
     """What two spellings of one name share, whatever their case, spacing and Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
@@ -100,6 +102,7 @@ def is_empty(cell: str) -> bool:
     return bool(_EMPTY.fullmatch(identity(cell)))
 
 
+@lru_cache(4096)
 def is_unknown(cell: str) -> bool:
     """Whether it is empty or says that the value is not known, as `pending` and `?` do."""
     return is_empty(cell) or bool(
@@ -107,6 +110,7 @@ def is_unknown(cell: str) -> bool:
     )
 
 
+@lru_cache(4096)
 def is_ditto(cell: str) -> bool:
     """Whether it points to the row above, which sorting may have changed."""
     return bool(_DITTO.fullmatch(identity(cell).rstrip(".")))

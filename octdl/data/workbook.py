@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -89,7 +90,11 @@ def _errors(xml: IO[bytes]) -> dict[tuple[int, int], str]:
 
 def _column_number(reference: str) -> int:
     """0 for `A7`, and 26 for `AA7`."""
-    letters = re.sub(r"[\d$]", "", reference.upper())
+    return _number_of(reference.rstrip("0123456789$").lstrip("$").upper())
+
+
+@cache
+def _number_of(letters: str) -> int:
     return sum((ord(x) - ord("A") + 1) * 26**n for n, x in enumerate(reversed(letters))) - 1
 
 
