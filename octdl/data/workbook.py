@@ -1,7 +1,6 @@
 """The cells of an Excel workbook, as the text that Excel would save to a CSV file."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
