@@ -1,6 +1,5 @@
 """Telling whether a file is still as octdl wrote it."""
 
-import hashlib
 import zlib
 from math import prod
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from octdl.errors import DamagedFileError
-from octdl.files import digest_of_file, replacing, write_text
+from octdl.files import digest_of_bytes, digest_of_file, replacing, write_text
 
 _TEXT_SUFFIXES = (".csv", ".html", ".json", ".md", ".py", ".svg", ".tex", ".txt")
 _CRC_BYTES = 4
@@ -25,7 +24,7 @@ def has_digest(file: Path, *digests: str) -> bool:
         return False
     unix = file.read_bytes().replace(b"\r\n", b"\n")
     forms = unix, unix.replace(b"\n", b"\r\n")
-    return any(hashlib.sha256(text).hexdigest()[:32] in digests for text in forms)
+    return any(digest_of_bytes(text) in digests for text in forms)
 
 
 def checksum_file(file: Path) -> Path:

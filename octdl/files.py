@@ -133,4 +133,9 @@ def digest_of_file(path: Path) -> str:
 
 
 def digest_of_value(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return digest_of_bytes(json.dumps(value, sort_keys=True).encode())
+
+
+def digest_of_bytes(content: bytes) -> str:
+    """What `digest_of_file` gives for a file with this content."""
+    return hashlib.sha256(content).hexdigest()[:32]

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -20,6 +21,12 @@ def phantom(tmp_path_factory):
     """The label table of 12 small patients. Tests must not change it or its scans."""
     folder = tmp_path_factory.mktemp("phantom")
     return simulate(folder, patients=12, frames=3, depth_px=96, width_px=160, seed=0)
+
+
+@pytest.fixture
+def data(phantom, tmp_path):
+    """A copy of the phantom's folder, which a test may change."""
+    return shutil.copytree(phantom.parent, tmp_path / "data")
 
 
 @pytest.fixture

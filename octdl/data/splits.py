@@ -67,10 +67,9 @@ def reserved_patients(scans: pd.DataFrame, settings: SplitSettings, links: Links
     """Those whom a scheme leaves alone: the split column's test patients, and their copies."""
     if settings.scheme is None or not (marked := set(scans["patient"][scans["split"] == "test"])):
         return set()
-    sets = DisjointSet(scans["patient"].unique())
-    for pair in links:
-        sets.merge(*pair)
-    return {name for linked in sets.subsets() if linked & marked for name in linked}
+    leader_of = _leaders(scans["patient"], links, None)
+    leaders = {leader_of[name] for name in marked}
+    return {name for name, leader in leader_of.items() if leader in leaders}
 
 
 def _unreserved(

@@ -90,12 +90,12 @@ def read_label_table(
                 + (_NO_PATIENTS if name == "patient" else advice)
             )
     places, cells = list(cells.index), cells.reset_index(drop=True)
-    rows = _cleaned(cells, classes).assign(place=places)
+    named = {name_key(member) for members in classes.values() for member in members}
+    rows = _cleaned(cells, named).assign(place=places)
     written = cells["label"][rows["label"] == ""] if "label" in cells else ()
     placeholders = sorted(set(written) - {""})
-    volumes = rows["volume"].where(rows["volume"] != "", rows["path"])
     if not has_patients:
-        rows["patient"] = volumes
+        rows["patient"] = rows["volume"].where(rows["volume"] != "", rows["path"])
     excluded = (rows["exclude"] != "") & ~rows["exclude"].map(is_error).astype(bool)
     unused = excluded | ((rows["label"] == "") & needs_labels)
     left_out = rows[["path", "patient"]].assign(reason=rows["exclude"].where(excluded, ""))[unused]
@@ -111,7 +111,7 @@ def read_label_table(
     anonymous = (rows["label"] == "") & rows["patient"].map(is_unknown).astype(bool)
     rows["patient"] = rows["patient"].mask(anonymous, rows["path"])
     rows["file"] = located(source.root, rows["path"])
-    refuse_bad_rows(file, rows, _doubtful_labels(rows["label"], classes), needs_files)
+    refuse_bad_rows(file, rows, _doubtful_labels(rows["label"], named), needs_files)
 
     as_written = rows["patient"]
     patient_key = patient_keys(as_written).__getitem__ if has_patients else identity
@@ -169,8 +169,11 @@ def _check_pending_tests(file: Path, pending: pd.DataFrame, rows: pd.DataFrame) 
         )
 
 
-def _cleaned(cells: pd.DataFrame, classes: Mapping[str, Sequence[str]]) -> pd.DataFrame:
-    """octdl's own columns, with an empty string wherever a cell only stands for nothing."""
+def _cleaned(cells: pd.DataFrame, named: set[str]) -> pd.DataFrame:
+    """octdl's own columns, with an empty string wherever a cell only stands for nothing.
+
+    `named` has the keys of the labels in `data.classes`, which always stand for something.
+    """
 
     def blanked(name: str, is_blank: Callable[[str], bool]) -> pd.Series:
         return rows[name].map(
@@ -179,7 +182,7 @@ def _cleaned(cells: pd.DataFrame, classes: Mapping[str, Sequence[str]]) -> pd.Da
 
     rows = cells.reindex(columns=list(KNOWN), fill_value="")
     labels = {name_key(label) for label in rows["label"].unique()}
-    real = {name_key(member) for members in classes.values() for member in members}
+    real = set(named)
     known = [label for label in rows["label"].unique() if not is_unknown(label)]
     if "+" in labels:
         real.add("-")
@@ -198,9 +201,8 @@ def _subgroup_names(cells: pd.Series) -> pd.Series:
     return one_spelling(cells.mask(cells.isin(("nan", "NaN", "NA", "N/A", "n/a", "#N/A")), ""))
 
 
-def _doubtful_labels(labels: pd.Series, classes: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Those that may or may not be a class, unless `data.classes` names them. Each with why."""
-    named = {name_key(member) for members in classes.values() for member in members}
+def _doubtful_labels(labels: pd.Series, named: set[str]) -> dict[str, str]:
+    """Those that may or may not be a class, unless `data.classes` has `named` them, with why."""
     distinct = [label for label in labels.unique() if label]
     words = {key for key in map(name_key, distinct) if key != "0"}
     among_words = len(words) > 1 and not any(re.search(r"\d", key) for key in words)

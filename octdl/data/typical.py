@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -42,27 +43,35 @@ class Typical(Settings):
         usable = [scan for scan in bscans if not scan.flaw]
         is_air = {x: x.measurements()["is_air"].copy() for x in {scan.stored for scan in usable}}
         typical = cls.of_intensities(bscans)
-        mapping = IntensityMap.from_json(typical.intensity)
         empty = (scan for scan in usable if is_air[scan.stored][scan.frame])
         others = {
             "sizes_known": originals["axial_um"].notna().all().item(),
             "has_ascans": bscans[0].stored.has_ascans,
-            "always_tissue": not any(_is_dark(scan, mapping) for scan in empty),
+            "always_tissue": not any(map(typical.is_dark, empty)),
             "clips_hot_pixels": True,
         }
         return typical.model_copy(update=others)
 
-    def fits_intensity(self, scan: Bscan, mapping: IntensityMap) -> bool:
-        """`mapping` is made from `intensity`."""
-        low, high = _extremes(scan, mapping)
+    @cached_property
+    def mapping(self) -> IntensityMap:
+        return IntensityMap.from_json(self.intensity)
+
+    def is_dark(self, scan: Bscan) -> bool:
+        """Tissue that fills the frame has no surface either, but is brighter than air."""
+        low, high = self.mapping.range_of(scan.scale)
+        median = np.median(scan.volume.pixels()[scan.frame])
+        return bool(median < low + _BRIGHTEST_AIR * (high - low))
+
+    def fits_intensity(self, scan: Bscan) -> bool:
+        low, high = _extremes(scan, self.mapping)
         return (
             -_MARGIN <= low <= self.highest_low + _MARGIN
             and self.lowest_high - _MARGIN <= high <= 1 + _MARGIN
         )
 
-    def is_on_another_scale(self, scan: Bscan, mapping: IntensityMap) -> bool:
+    def is_on_another_scale(self, scan: Bscan) -> bool:
         """As 12 bits are beside 16, or values from 0 to 1 beside decibels."""
-        low, high = _extremes(scan, mapping)
+        low, high = _extremes(scan, self.mapping)
         if high < 0 or low > 1:
             return True
         if _MOST_GAIN * (high - low) < (span := self.lowest_high - self.highest_low):
@@ -71,7 +80,7 @@ class Typical(Settings):
             return False
         # A glint may reach that far, but not a hundredth of the pixels.
         bulk = np.percentile(scan.volume.pixels()[scan.frame], [1, 99]).tolist()
-        low, high = _extremes(replace(scan, low=bulk[0], high=bulk[1]), mapping)
+        low, high = _extremes(replace(scan, low=bulk[0], high=bulk[1]), self.mapping)
         return high > _MOST_GAIN / 2 or low < 1 - _MOST_GAIN
 
 
@@ -90,21 +99,14 @@ def with_unusable_marked(bscans: list[Bscan], scans: pd.DataFrame) -> list[Bscan
 
 def judged_by_intensity(bscans: Sequence[Bscan], typical: Typical) -> list[Bscan]:
     """With `OTHER_SCALE` for those that are on one, and without `NO_TISSUE` for bright ones."""
-    mapping = IntensityMap.from_json(typical.intensity)
 
     def judged(scan: Bscan) -> Bscan:
-        if scan.flaw == NO_TISSUE and not _is_dark(scan, mapping):
+        if scan.flaw == NO_TISSUE and not typical.is_dark(scan):
             scan = replace(scan, flaw="")
-        is_foreign = not scan.flaw and typical.is_on_another_scale(scan, mapping)
+        is_foreign = not scan.flaw and typical.is_on_another_scale(scan)
         return replace(scan, flaw=OTHER_SCALE) if is_foreign else scan
 
     return list(map(judged, bscans)) if typical.intensity else list(bscans)
-
-
-def _is_dark(scan: Bscan, mapping: IntensityMap) -> bool:
-    """Tissue that fills the frame has no surface either, but is brighter than air."""
-    low, high = mapping.range_of(scan.scale)
-    return bool(np.median(scan.volume.pixels()[scan.frame]) < low + _BRIGHTEST_AIR * (high - low))
 
 
 def _extremes(scan: Bscan, mapping: IntensityMap) -> tuple[float, float]:

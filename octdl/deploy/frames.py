@@ -53,7 +53,6 @@ class Frames:
 class Converter:
     def __init__(self, manifest: Manifest, intensity: IntensityMap) -> None:
         self._manifest, self._intensity = manifest, intensity
-        self._usual_intensity = IntensityMap.from_json(manifest.typical.intensity)
 
     def scanner(self, name: str) -> str:
         """The model's name for a scanner. One that it has not met keeps its own."""
@@ -146,7 +145,7 @@ class Converter:
         return Frames(numbers, scans, by_scan, part.has_burnt_in_text)
 
     def _intensity_notes(self, scan: Bscan) -> list[str]:
-        fits = self._manifest.typical.fits_intensity(scan, self._usual_intensity)
+        fits = self._manifest.typical.fits_intensity(scan)
         return [] if fits else ["intensities unlike the model's"]
 
     def _typed(self, pixels: np.ndarray) -> tuple[np.ndarray, str]:

@@ -21,6 +21,7 @@ from octdl.deploy.validation import VALIDATION_FILES, classes_of, ensemble_score
 from octdl.errors import InputError, listing
 from octdl.evaluation.aggregation import units_by_level
 from octdl.evaluation.judgement import probabilities_of
+from octdl.evaluation.thresholds import summed_classes
 from octdl.files import safe_name, write_csv
 from octdl.io.settings import ReaderSettings
 from octdl.methods.bundle import read_seen, seen_key
@@ -191,7 +192,7 @@ def _drawn(model: Model, row: dict[str, Any], pictures: Path | None) -> Iterator
         return
     from octdl.deploy.maps import VolumeMaps  # Matplotlib is slow to import
 
-    shown = model.disease or [len(model.classes) - 1]
+    shown = summed_classes(model.disease, len(model.classes))
     name = in_words([model.classes[c] for c in shown], "or")
     maps = VolumeMaps(pictures / _picture_folder(row), scorers, shown, name)
     for some in frames:

@@ -18,6 +18,7 @@ from octdl.evaluation.thresholds import (
     UNSCORED,
     clearing_threshold,
     decide,
+    summed_classes,
     thresholded_class,
     validation_threshold,
 )
@@ -51,7 +52,7 @@ def decisions(scores: pd.DataFrame, disease: list[int]) -> pd.DataFrame:
     """Add to each row the thresholds from its own fit's validation rows, and what they decide."""
     probabilities = {prefix: probabilities_of(scores, prefix) for prefix in ("p", "plain")}
     labels, patients = scores["label"].to_numpy(), scores["patient"].to_numpy()
-    side = disease or [thresholded_class(disease, probabilities["p"].shape[1])]
+    side = summed_classes(disease, probabilities["p"].shape[1])
     validating = (scores["role"] == "val").to_numpy()
     thresholds = {name: np.full(len(scores), np.nan) for name in (*probabilities, "clearing")}
     for rows in scores.groupby(["seed", "fold", "level"], observed=True).indices.values():

@@ -56,6 +56,11 @@ def thresholded_class(disease: Sequence[int], class_count: int) -> int:
     return disease[0] if len(disease) == 1 else class_count - 1
 
 
+def summed_classes(disease: list[int], class_count: int) -> list[int]:
+    """Those whose scores add up to the one that is judged and drawn."""
+    return disease or [thresholded_class(disease, class_count)]
+
+
 def decide(probabilities: np.ndarray, positive: int, threshold: ArrayLike) -> np.ndarray:
     """Each row's class: by the threshold for two classes, else the most probable one."""
     if probabilities.shape[1] == 2:

@@ -61,10 +61,12 @@ def find_surface(bscan: np.ndarray) -> np.ndarray:
 
 def shows_tissue(bscan: np.ndarray, traced: Surface | None = None) -> bool:
     """Quick where rows plainly differ by more than their noise explains. `traced` saves work."""
+    if traced and not np.isnan(traced.support):
+        return True
     sample = np.asarray(bscan[:, :: max(bscan.shape[1] // 32, 1)], np.float32)
     rows = ndimage.grey_opening(sample.mean(axis=1), _SHEATH_PX + 1)
     plain = rows.var() > _PLAIN_SHARE * sample.var() + sample.var() / len(sample.T)
-    if plain or not np.isnan((traced or trace_surface(bscan)).support):
+    if plain or (not traced and not np.isnan(trace_surface(bscan).support)):
         return True
     return _has_bright_patch(bscan)
 

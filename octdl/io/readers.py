@@ -27,25 +27,27 @@ def _whole(read: Callable[[Path, ReaderSettings], Volume]) -> Reader:
     return lambda file, settings, _: iter([read(file, settings)])
 
 
-READERS: dict[str, Reader] = {
+_PICTURE_READERS: dict[str, Reader] = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), _whole(read_picture)),
     **dict.fromkeys((".tif", ".tiff"), read_tiff),
+}
+_ARRAY_READERS: dict[str, Reader] = {
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
     ".mat": arrays.read_matlab,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), arrays.read_hdf5),
     **dict.fromkeys((".raw", ".bin", ".dat", ".img"), arrays.read_binary),
-    **dict.fromkeys((".dcm", ".dicom"), _whole(read_dicom)),
-    ".oct": _whole(read_thorlabs),
 }
+_DICOM_READERS = dict.fromkeys((".dcm", ".dicom"), _whole(read_dicom))
+_THORLABS_READERS = {".oct": _whole(read_thorlabs)}
+READERS = _PICTURE_READERS | _ARRAY_READERS | _DICOM_READERS | _THORLABS_READERS
 
-
-_ARRAYS = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".raw", ".bin", ".dat", ".img")
+# The settings that take effect while a file is decoded, and the formats that heed them.
 _DECODING = {
-    "axes": _ARRAYS,
-    "colormap": (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".dcm", ".dicom"),
-    "fringes": (".oct",),
-    "dispersion": (".oct",),
+    "axes": _ARRAY_READERS,
+    "colormap": _PICTURE_READERS | _DICOM_READERS,
+    "fringes": _THORLABS_READERS,
+    "dispersion": _THORLABS_READERS,
 }
 
 

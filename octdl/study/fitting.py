@@ -46,11 +46,14 @@ def _seed_of(fit: Fit) -> int:
 class Fitter:
     study: StudyFolder
     job: Job
-    method: Method[Any]
     scans: pd.DataFrame
     data: LabelledScans
     classes: list[str]
     disease: list[int]
+
+    @property
+    def method(self) -> Method[Any]:
+        return self.job.method
 
     def run(self, fit: Fit, report: Report) -> None:
         """The fit must be locked and claimed. It goes on from its checkpoint if it has one."""

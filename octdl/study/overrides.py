@@ -176,7 +176,7 @@ def options(group: str) -> list[str]:
 
 def config_files() -> list[Path]:
     """octdl's own, and those of the user's folders."""
-    folders = Path(str(files(_PACKAGE))), *_users_folders()
+    folders = Path(str(files(_PACKAGE))), *users_folders()
     own = [folders[0] / "config.yaml"]
     return own + sorted(x for f in folders for group in _GROUPS for x in f.glob(f"{group}/*.yaml"))
 
@@ -192,7 +192,7 @@ def named_files(overrides: Sequence[str]) -> list[Path]:
 def method_class(name: str) -> Any:
     """What the method's `_target_` names. Its module may lie in one of the user's folders."""
     target = composed([f"method={name}"])["method"].get("_target_", "")
-    sys.path += [x for x in map(str, _users_folders()) if x not in sys.path]
+    sys.path += [x for x in map(str, users_folders()) if x not in sys.path]
     try:
         return pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
@@ -201,11 +201,7 @@ def method_class(name: str) -> Any:
         ) from error
 
 
-def has_users_folders() -> bool:
-    return bool(_users_folders())
-
-
-def _users_folders() -> list[Path]:
+def users_folders() -> list[Path]:
     folders = [Path(x).resolve() for x in os.environ.get(_VARIABLE, "").split(os.pathsep) if x]
     if missing := [folder for folder in folders if not folder.is_dir()]:
         raise InputError(f"{_VARIABLE} names {missing[0]}, which is no folder.")
@@ -242,7 +238,7 @@ def _checked_choice(group: str, choice: str) -> str:
 
 
 def _compose(overrides: list[str]) -> dict[str, Any]:
-    quoted = (QuotedString(f"file://{x}", Quote.single).with_quotes() for x in _users_folders())
+    quoted = (QuotedString(f"file://{x}", Quote.single).with_quotes() for x in users_folders())
     return deepcopy(_composed_once(tuple(overrides), f"hydra.searchpath=[{','.join(quoted)}]"))
 
 

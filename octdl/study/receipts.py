@@ -16,7 +16,7 @@ from octdl.files import digest_of_file, digest_of_value, marks_of, read_json, wr
 from octdl.io.readers import files_of
 from octdl.study.fits import Fit
 from octdl.study.folder import DATA_FILES, RESULT_FILES, StudyFolder
-from octdl.study.overrides import composed, config_files, has_users_folders, named_files
+from octdl.study.overrides import composed, config_files, named_files, users_folders
 from octdl.study.settings import JobSettings
 
 _TABLE_KEYS = ("data.columns", "data.classes", "data.sheet")
@@ -32,7 +32,7 @@ class Receipt:
         self._file = self._report_file.with_name(f"{command}.json")
         self._inputs: str | None = None
         with suppress(InputError, OSError):  # the command will say what is wrong
-            if not has_users_folders():  # only loading their methods shows whether code has changed
+            if not users_folders():  # only loading their methods shows whether code has changed
                 self._inputs = _inputs(source, overrides)
 
     def holds(self) -> bool:

@@ -132,7 +132,7 @@ class Worker:
         if self._last_job and self._last_job.without_place == job.without_place:
             job.method.shared |= self._last_job.method.shared
         self._last_job, disease = job, class_numbers(classes, description["positive"])
-        Fitter(study, job, job.method, scans, self._data[key], classes, disease).run(fit, report)
+        Fitter(study, job, scans, self._data[key], classes, disease).run(fit, report)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """One scan gets one answer, and one bad frame changes no other's."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,11 +11,6 @@ import octdl
 from octdl.imaging.surface import shows_tissue
 
 QUICK = ["method=contours", "split.folds=3"]
-
-
-@pytest.fixture
-def data(phantom, tmp_path):
-    return shutil.copytree(phantom.parent, tmp_path / "data")
 
 
 def rewrite(data, change, pattern="*"):

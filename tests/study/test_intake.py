@@ -1,7 +1,5 @@
 """Labs' data through whole commands."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,11 +13,6 @@ from octdl.cli import main
 from octdl.data.simulate import simulate
 
 QUICK = ["method=contours", "split.folds=3"]
-
-
-@pytest.fixture
-def data(phantom, tmp_path):
-    return shutil.copytree(phantom.parent, tmp_path / "data")
 
 
 def add_rows(data, *rows):

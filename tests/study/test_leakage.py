@@ -1,4 +1,3 @@
-import shutil
 import sys
 
 import numpy as np
@@ -29,8 +28,8 @@ class Kept(ResNet):
 
 
 @pytest.fixture
-def table_file(phantom, tmp_path):
-    return shutil.copytree(phantom.parent, tmp_path / "data") / "labels.csv"
+def table_file(data):
+    return data / "labels.csv"
 
 
 def test_shuffled_labels_give_chance_by_patient_and_far_more_by_bscan(tmp_path):
