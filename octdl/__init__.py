@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from octdl.io.volume import Volume as Volume
     from octdl.study.driver import train as train
     from octdl.study.inspection import inspect as inspect
-    from octdl.study.results import Study as Study
+    from octdl.study.results.study import Study as Study
 
 # Imported on first use, which keeps `import octdl` and `octdl --help` quick.
 _HOMES = {
@@ -26,7 +26,7 @@ _HOMES = {
     "FitError": "octdl.errors",
     "InputError": "octdl.errors",
     "Model": "octdl.deploy.model",
-    "Study": "octdl.study.results",
+    "Study": "octdl.study.results.study",
     "Volume": "octdl.io.volume",
     "decibels": "octdl.imaging.fringes",
     "export": "octdl.deploy.exporting",

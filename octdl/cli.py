@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 
 from octdl.arguments import PHANTOM, make_parser
 from octdl.errors import FitError, InputError, listing
+from octdl.memory import tune_allocator
 
 if TYPE_CHECKING:
-    from octdl.study.results import Study
+    from octdl.study.results.study import Study
 
 # Smaller strips and a shorter, faster schedule than the paper's, to finish in two minutes.
 _DEMO_SETTINGS = (
@@ -27,9 +28,12 @@ _DEMO_SETTINGS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Without `argv`, the process is octdl's own."""
+    if argv is None:
+        tune_allocator()
+        atexit.register(gc.freeze)  # or Python spends seconds collecting what the exit frees anyway
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label need not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    atexit.register(gc.freeze)  # or Python spends seconds collecting what the exit frees anyway
     parser = make_parser()
     argv = (sys.argv[1:] if argv is None else argv) or ["--help"]
     # Settings may stand on either side of --out, where argparse leaves the later ones over.
@@ -84,7 +88,7 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from octdl.study.results import Study
+    from octdl.study.results.study import Study
 
     _show(Study(arguments.study).report(arguments.by))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-_MOST_LISTED = 500
+_MAX_LISTED = 500
 
 
 class InputError(Exception):
@@ -20,7 +20,7 @@ class FitError(Exception):
 
 def listing(items: Sequence[str]) -> str:
     """The items on indented lines, to follow a colon."""
-    shown = list(items[:_MOST_LISTED])
+    shown = list(items[:_MAX_LISTED])
     if len(items) > len(shown):
         shown.append(f"and {len(items) - len(shown)} more")
     return "".join(f"\n  {item}" for item in shown)

@@ -7,18 +7,21 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
+import orjson
 import pandas as pd
-import polars as pl
 
 from octdl.errors import DamagedFileError, first_line
 
 # A spreadsheet would run such a cell as a formula. Leading apostrophes are part of the match, so
 # that adding one can be undone.
 _FORMULA = re.compile(r"'*(?![+-]\d*$)[=+\-@\t\r]")
+_CELLS_AT_ONCE = 1 << 20
 _WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 
 
@@ -78,9 +81,12 @@ def read_cached_json(source: Path) -> Any:
 
 def write_csv(target: Path, table: pd.DataFrame) -> None:
     """Write UTF-8 CSV, with an apostrophe before text that a spreadsheet would run."""
-    with replacing(target) as draft:
-        # Polars formats numbers ten times as fast as pandas.
-        pl.DataFrame({name: _cells(column) for name, column in table.items()}).write_csv(draft)
+    step = _CELLS_AT_ONCE // max(table.shape[1], 1) + 1
+    with replacing(target) as draft, draft.open("wb") as file:
+        file.write(b",".join(_quoted(str(name)) for name in table) + b"\n")
+        for start in range(0, len(table), step):
+            lines = map(b",".join, zip(*_cells(table.iloc[start : start + step]), strict=True))
+            file.write(b"\n".join(line or b'""' for line in lines) + b"\n")
 
 
 def read_csv(source: Path, text: tuple[str, ...] | None) -> pd.DataFrame:
@@ -103,13 +109,25 @@ def read_csv(source: Path, text: tuple[str, ...] | None) -> pd.DataFrame:
     return table
 
 
-def _cells(column: pd.Series) -> pl.Series:
-    """With nulls for NaN and empty text, which come out as empty cells."""
-    if column.dtype.kind in "biuf":
-        return pl.Series(column.to_numpy(), nan_to_null=True)
-    codes, distinct = column.factorize()
-    texts = (f"'{text}" if _FORMULA.match(text) else text for text in map(str, distinct))
-    return pl.Series([*(text or None for text in texts), None], dtype=pl.String)[codes]
+def _cells(table: pd.DataFrame) -> Iterator[list[bytes]]:
+    """Yield each column as text, with NaN as an empty cell. Adjacent floats come as one column."""
+    for dtype, run in groupby(enumerate(table.dtypes), key=lambda column: column[1]):
+        block = table.iloc[:, [number for number, _ in run]]
+        if dtype.kind == "f" and not np.isinf(numbers := block.to_numpy()).any():
+            # orjson formats numbers ten times as fast as pandas.
+            rows = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
+            yield rows[2:-2].replace(b"null", b"").split(b"],[")
+            continue
+        for _, column in block.items():
+            codes, distinct = column.factorize()
+            texts = [str(x).lower() if dtype.kind == "b" else str(x) for x in distinct]
+            if dtype.kind != "f":
+                texts = [f"'{text}" if _FORMULA.match(text) else text for text in texts]
+            yield np.array([*map(_quoted, texts), b""], object)[codes].tolist()
+
+
+def _quoted(text: str) -> bytes:
+    return ('"' + text.replace('"', '""') + '"' if re.search('[",\r\n]', text) else text).encode()
 
 
 def safe_name(name: str, *, keep_end: bool = False) -> str:

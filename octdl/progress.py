@@ -13,7 +13,7 @@ from joblib import Parallel, cpu_count, delayed, parallel_config
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-Report = Callable[[float, str], None]
+ProgressCallback = Callable[[float, str], None]
 """Takes the share of the work that is done, and what is being done now."""
 
 _Item = TypeVar("_Item")
@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 
 _LOG_INTERVAL_S = 20
 _FRAMES_FOR_PROCESSES = 2000
-_MOST_WORKERS = 16  # each may hold a whole volume
+_MAX_WORKERS = 16  # each may hold a whole volume
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -31,7 +31,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Report]:
+def progress_bar() -> Iterator[ProgressCallback]:
     """Show progress and time left: as a bar on a terminal, and as occasional lines in a log."""
     started = logged = time.monotonic()
     history = deque([(started, 0.0)])
@@ -48,7 +48,7 @@ def progress() -> Iterator[Report]:
     )
     task = bar.add_task("", total=1, left="")
 
-    def report(done: float, doing: str) -> None:
+    def progress(done: float, doing: str) -> None:
         nonlocal logged
         now = time.monotonic()
         # The pace is that of the later half of the time, so that a slow start is soon forgotten.
@@ -66,12 +66,12 @@ def progress() -> Iterator[Report]:
             say(f"{doing}  {done:.0%}  {left}")
 
     with bar:
-        yield report
+        yield progress
 
 
-def within(report: Report, start: float, stop: float) -> Report:
+def progress_between(progress: ProgressCallback, start: float, stop: float) -> ProgressCallback:
     """For a part of the work, which takes it from the share `start` to `stop`."""
-    return lambda done, doing: report(start + done * (stop - start), doing)
+    return lambda done, doing: progress(start + done * (stop - start), doing)
 
 
 def in_parallel(
@@ -87,10 +87,10 @@ def in_parallel(
     Work on single `frames` holds it much of the time, so for many of them it takes processes.
     """
     results, processes = [], frames >= _FRAMES_FOR_PROCESSES
-    with progress() if doing else nullcontext(lambda *_: None) as report:
+    with progress_bar() if doing else nullcontext(lambda *_: None) as progress:
         for result in (_by_processes if processes else _by_threads)(work, items):
             results.append(result)
-            report(len(results) / len(items), doing)
+            progress(len(results) / len(items), doing)
     return results
 
 
@@ -101,7 +101,7 @@ def core_count() -> int:
 
 
 def _by_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
-    pool = ThreadPoolExecutor(min(core_count(), _MOST_WORKERS))
+    pool = ThreadPoolExecutor(min(core_count(), _MAX_WORKERS))
     try:
         yield from pool.map(work, items)
     finally:
@@ -111,5 +111,5 @@ def _by_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Ite
 def _by_processes(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
     """Unlike multiprocessing's, joblib's processes do not run the user's script again."""
     with parallel_config("loky", idle_worker_timeout=1):
-        parallel = Parallel(min(core_count(), _MOST_WORKERS), return_as="generator")
+        parallel = Parallel(min(core_count(), _MAX_WORKERS), return_as="generator")
         yield from parallel(map(delayed(work), items))

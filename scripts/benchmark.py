@@ -26,10 +26,10 @@ import pandas as pd
 from PIL import Image
 
 import octdl
+from octdl.data.scans.store import Store, SurfaceSettings
 from octdl.data.simulate import simulate
-from octdl.data.store import Store, SurfaceSettings
 from octdl.io.settings import ReaderSettings
-from octdl.study.overrides import composed
+from octdl.study.config.overrides import composed
 
 # Frames per phantom volume, of which there are 20, and epochs.
 WORK = {

@@ -6,14 +6,11 @@ backward pass, written once and read once, at the rate of a large copy.
 
 import time
 
-import octdl.methods  # noqa: F401  which asks for huge pages before torch makes a tensor
-
-# isort: split
 import timm
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from octdl.memory import reusing_memory
+from octdl.memory import tune_allocator
 from octdl.networks.resnet import StripResNet
 
 
@@ -62,11 +59,11 @@ def main():
     flops_per_s = 2 * 2048**3 / quickest_s(lambda: square @ square, 10)
     bytes_per_s = 2 * block.nbytes / quickest_s(lambda: target.copy_(block), 5)
     print(f"{flops_per_s / 1e9:.0f} GFLOP/s, {bytes_per_s / 1e9:.0f} GB/s\n")
-    print("| Network | Operations, ms per image | Bytes | Measured | Above the floor |")
-    with reusing_memory():
-        measure("resnet", StripResNet(2), (32, 1, 256, 128), 15, flops_per_s, bytes_per_s)
-        xception = timm.create_model("legacy_xception", num_classes=2)
-        measure("xception", xception, (24, 3, 299, 299), 4, flops_per_s, bytes_per_s)
+    print("| Network | Operations, ms per image | Bytes | Performance | Above the floor |")
+    tune_allocator()  # before torch makes its first tensor
+    measure("resnet", StripResNet(2), (32, 1, 256, 128), 15, flops_per_s, bytes_per_s)
+    xception = timm.create_model("legacy_xception", num_classes=2)
+    measure("xception", xception, (24, 3, 299, 299), 4, flops_per_s, bytes_per_s)
 
 
 if __name__ == "__main__":

@@ -18,11 +18,11 @@ from torch.nn.functional import interpolate
 
 import octdl
 from octdl.data.simulate import simulate
-from octdl.study.overrides import options
+from octdl.study.config.overrides import options
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["fold=0", "split.folds=3", "trainer.max_epochs=1", "trainer.limit_train_batches=1"]
-MOST_SECONDS, MOST_RUNS = 15, 300
+MAX_SECONDS, MAX_RUNS = 15, 300
 
 
 @torch.no_grad()
@@ -38,7 +38,7 @@ def timed(name, work):
     times = []
     for _ in range(3):
         work()
-    while len(times) < MOST_RUNS and sum(times) < MOST_SECONDS:
+    while len(times) < MAX_RUNS and sum(times) < MAX_SECONDS:
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)

@@ -20,9 +20,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from octdl.data.splits import SplitSettings, make_splits
+from octdl.data.splits.folds import SplitSettings, make_splits
 from octdl.errors import InputError
-from octdl.evaluation.comparisons import Difference, Measured
+from octdl.evaluation.comparisons import Difference, Performance
 from octdl.evaluation.metrics import OVERALL, PER_CLASS
 from octdl.evaluation.outcomes import Outcomes
 from octdl.evaluation.thresholds import decide, validation_threshold
@@ -158,7 +158,7 @@ def cross_validate(case, patient, label, roles, frames, separation, rng):
     }
     alone = roles.shape[1] == patient.max() + 1  # each fold tests one patient
     outcomes = {level: Outcomes(**joined[level], positive=1, pool_auc=alone) for level in LEVELS}
-    return {level: Measured(outcomes[level]) for level in LEVELS}, models
+    return {level: Performance(outcomes[level]) for level in LEVELS}, models
 
 
 @cache

@@ -14,7 +14,7 @@ import pandas as pd
 
 import octdl
 from octdl.evaluation.aggregation import balanced_weights
-from octdl.evaluation.comparisons import Measured, comparison_table
+from octdl.evaluation.comparisons import Performance, comparison_table
 from octdl.evaluation.outcomes import Outcomes
 
 BINS = 10
@@ -58,7 +58,7 @@ def main():
             rows.assign(method=file.stem.rpartition("-")[0], frame=0, predicted=predicted)
         )
     methods = {
-        name: Measured(outcomes_of(rows, first.classes))
+        name: Performance(outcomes_of(rows, first.classes))
         for name, rows in pd.concat(tables).query("predicted != ''").groupby("method")
     }
 

@@ -10,20 +10,20 @@ from scipy.special import softmax
 
 from octdl import Study
 from octdl.data.audit import findings
-from octdl.data.cells import COLUMNS, Source
-from octdl.data.disease import as_positive, disease_classes
-from octdl.data.intake import SCAN_COLUMNS, Intake
-from octdl.data.scans import LabelledScans
-from octdl.data.splits import make_splits
-from octdl.data.store import Store
-from octdl.data.table import read_label_table
+from octdl.data.labels.disease import as_positive, disease_classes
+from octdl.data.labels.source import COLUMNS, Source
+from octdl.data.labels.table import read_label_table
+from octdl.data.scans.bscan import LabelledScans
+from octdl.data.scans.loading import SCAN_COLUMNS, ScanLoader
+from octdl.data.scans.store import Store
+from octdl.data.splits.folds import make_splits
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.outcomes import Outcomes
-from octdl.study.admission import digest_of_data
-from octdl.study.fits import Fit
-from octdl.study.folder import StudyFolder
-from octdl.study.overrides import composed
-from octdl.study.settings import JobSettings
+from octdl.study.config.overrides import composed
+from octdl.study.config.settings import JobSettings
+from octdl.study.storage.consistency import digest_of_data
+from octdl.study.storage.fits import Fit
+from octdl.study.storage.folder import StudyFolder
 
 QUICK_RESNET = [
     "method=resnet",
@@ -83,7 +83,7 @@ def settings_of(*overrides):
 def loaded(table_file, cache, *overrides):
     settings = settings_of(*overrides)
     rows = settings.label_table(Source(table_file)).rows
-    return Intake(rows, Store(cache, settings.data.surface), settings.data).load()
+    return ScanLoader(rows, Store(cache, settings.data.surface), settings.data).load()
 
 
 def stored(table_file, cache, *overrides):

@@ -18,8 +18,8 @@ import octdl
 from octdl.arguments import make_parser
 from octdl.cli import main
 from octdl.data.simulate import simulate
-from octdl.study import sweep
-from octdl.study.job import make_job
+from octdl.study.config import sweep
+from octdl.study.config.job import make_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

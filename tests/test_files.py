@@ -29,3 +29,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         draft.write_text("new")
         raise OSError("disk full")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_numbers_of_every_kind_read_back(tmp_path, monkeypatch):
+    monkeypatch.setattr("octdl.files._CELLS_AT_ONCE", 8)
+    columns = {"a": [1e-9, None, 1 / 3], "b": [2.0, 1e300, None], "n": [-1, 0, 2]}
+    table = pd.DataFrame(columns | {'x,"y': [-float("inf"), 1, None], "ok": [True, False, True]})
+    write_csv(tmp_path / "a.csv", table)
+    pd.testing.assert_frame_equal(read_csv(tmp_path / "a.csv", ()), table)

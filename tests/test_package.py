@@ -61,7 +61,7 @@ def test_the_built_wheel_runs_the_demo_from_an_empty_folder(tmp_path):
     empty.mkdir()
     environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
     program = (
-        "import octdl.conf; from octdl.study.overrides import *; print(octdl.conf.__file__);"
+        "import octdl.conf; from octdl.study.config.overrides import *; print(octdl.conf.__file__);"
         "[composed([f'{g}={x}']) for g in ('method', 'experiment') for x in options(g)];"
         "running_of(['hydra/launcher=slurm'])"
     )

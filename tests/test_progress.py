@@ -8,7 +8,7 @@ def test_a_log_gets_the_time_left_at_the_recent_pace(monkeypatch):
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(progress, "say", lines.append)
     monkeypatch.setattr(progress._console, "_force_terminal", False)
-    with progress.progress() as report:
+    with progress.progress_bar() as report:
         for step in range(1, 51):  # a slow start, then 1% every 10 s
             clock[0] = 100 + 10 * step
             report(step / 100, "Fold 0")

@@ -11,7 +11,7 @@ from numpy.polynomial import Polynomial
 from pydantic import Field
 
 from octdl.data.layouts import Layout, Side
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.files import digest_of_value
 from octdl.imaging import rois
 from octdl.imaging.intensity import IntensityMap
@@ -22,12 +22,12 @@ from octdl.settings import Settings
 _AIR_SHARE = 1 / 8  # of the band's depth, so that what rises above the surface's trend stays in
 _FAINT = 0.15  # of the way from the noise to the brightest depth
 _DEPTHS_PX = np.outer(2 ** np.arange(4, 12), [2, 3]).ravel()  # coarse, so that folds agree
-_LEAST_LAST_TILE = 0.05  # of a tile's width. Fewer leftover columns are not worth another tile
+_MIN_LAST_TILE = 0.05  # of a tile's width. Fewer leftover columns are not worth another tile
 _UNLIKE, _FEW = 0.2, 0.1  # widths vary if more than a tenth are a fifth off the median
 _SAMPLED_SCANS = 128
-_MOST_TILES = 256
+_MAX_TILES = 256
 
-_TileCount = Annotated[int, Field(ge=0, le=_MOST_TILES)]
+_TileCount = Annotated[int, Field(ge=0, le=_MAX_TILES)]
 
 
 class View(NamedTuple):
@@ -74,7 +74,7 @@ class OpenBand(Settings):
         usual = int(np.quantile(widths, 0.5, method="lower"))
         width_px, counts = self.width_px or min(2 * depth_px, usual, 8192), [self.tiles or 0]
         if self.tiles is None and np.mean(abs(np.log(widths / usual)) > _UNLIKE) > _FEW:
-            counts.append(int(np.clip(round(usual / width_px), 1, _MOST_TILES)))
+            counts.append(int(np.clip(round(usual / width_px), 1, _MAX_TILES)))
         return [Band(depth_px=depth_px, width_px=width_px, tiles=count) for count in counts]
 
 
@@ -87,7 +87,7 @@ class Band(Layout):
     """That many equal parts. With 0, as many of `width_px` as it takes, and they may overlap."""
 
     def tile_count(self, scan: Bscan) -> int:
-        return self.tiles or max(ceil(scan.width / self.width_px - _LEAST_LAST_TILE), 1)
+        return self.tiles or max(ceil(scan.width / self.width_px - _MIN_LAST_TILE), 1)
 
     def fixed(self, scan: Bscan, black: float) -> list[Roi]:
         count = self.tile_count(scan)
@@ -147,13 +147,13 @@ def bulk_intensities(scans: Sequence[Bscan]) -> IntensityMap:
     return IntensityMap(ranges).rounded()
 
 
-def lots(scans: Sequence[Bscan]) -> np.ndarray:
+def hash_keys(scans: Sequence[Bscan]) -> np.ndarray:
     """A random number for each scan, which is the same in every fold and study."""
     return np.array([int(digest_of_value(scan.source)[:15], 16) for scan in scans])
 
 
 def _sample(scans: Sequence[Bscan]) -> list[Bscan]:
-    return [scans[row] for row in lots(scans).argsort()[:_SAMPLED_SCANS]]
+    return [scans[row] for row in hash_keys(scans).argsort()[:_SAMPLED_SCANS]]
 
 
 def _with_padding_as(value: float, scan: Bscan) -> np.ndarray:

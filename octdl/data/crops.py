@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from octdl.data.layouts import Layout
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.imaging.intensity import IntensityMap, Scale
 from octdl.imaging.rois import Roi
 

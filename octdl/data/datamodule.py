@@ -11,11 +11,11 @@ from torch.utils.data import DataLoader
 
 from octdl.data.crops import FLIP, SCAN, CropDataset, Crops, Preprocessing, flipped, in_batches
 from octdl.data.samplers import TrainingSampler
-from octdl.data.scans import LabelledScans
+from octdl.data.scans.bscan import LabelledScans
 from octdl.errors import InputError
 from octdl.imaging.intensity import IntensityMap
 
-_MOST_RESIDENT_BYTES = 2 << 30
+_MAX_RESIDENT_BYTES = 2 << 30
 
 
 class _Rows(NamedTuple):
@@ -105,7 +105,7 @@ class FoldDataModule(LightningDataModule):
         self._flip, self._resident = flip, None
         shape = len(self._crops.boxes), 1, *input_size
         if not (
-            preprocessing.layout.moves or self._workers or 4 * prod(shape) > _MOST_RESIDENT_BYTES
+            preprocessing.layout.moves or self._workers or 4 * prod(shape) > _MAX_RESIDENT_BYTES
         ):
             self._resident = torch.empty(shape)
             for rows in in_batches(np.arange(shape[0]), batch_size):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.imaging import rois
 from octdl.imaging.outlines import Line, along, around, below
 from octdl.imaging.rois import Roi

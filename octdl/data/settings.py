@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 
-from octdl.data.disease import Positive
-from octdl.data.spelling import identity
-from octdl.data.store import SurfaceSettings
+from octdl.data.labels.disease import Positive
+from octdl.data.labels.spelling import identity
+from octdl.data.scans.store import SurfaceSettings
 from octdl.errors import InputError
 from octdl.io.settings import AxialUm, LateralUm, ReaderSettings
 from octdl.settings import Settings, as_list, checked

@@ -16,8 +16,8 @@ from octdl.scratch import scratch_folder
 
 # Patients take these in turn, so a third of them have both classes.
 _SITES = (("normal",), ("tumour",), ("normal", "tumour"))
-_MOST_VOXELS = 2**26  # per volume; simulating one takes some 70 bytes a voxel
-_LEAST_SIDE_PX = 16
+_MAX_VOXELS = 2**26  # per volume; simulating one takes some 70 bytes a voxel
+_MIN_SIDE_PX = 16
 
 
 def simulate(
@@ -31,13 +31,13 @@ def simulate(
     fringes: bool = False,
 ) -> Path:
     """Write `folder/scans` and `folder/labels.csv`, and return the latter."""
-    if min(patients, frames) < 1 or min(depth_px, width_px) < _LEAST_SIDE_PX or seed < 0:
+    if min(patients, frames) < 1 or min(depth_px, width_px) < _MIN_SIDE_PX or seed < 0:
         raise InputError(
             f"--patients and --frames must be at least 1, --depth and --width at least "
-            f"{_LEAST_SIDE_PX}, and --seed at least 0."
+            f"{_MIN_SIDE_PX}, and --seed at least 0."
         )
-    if frames * depth_px * width_px > _MOST_VOXELS:
-        raise InputError(f"--frames × --depth × --width may be at most {_MOST_VOXELS:,}.")
+    if frames * depth_px * width_px > _MAX_VOXELS:
+        raise InputError(f"--frames × --depth × --width may be at most {_MAX_VOXELS:,}.")
     table, scans = folder / "labels.csv", folder / "scans"
     for existing in (table, scans):
         if existing.exists():

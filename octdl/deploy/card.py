@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from octdl.data.disease import class_numbers
+from octdl.data.labels.disease import class_numbers
 from octdl.evaluation.tables import interval_table, with_class_names
 from octdl.evaluation.thresholds import thresholded_class
 from octdl.files import write_text

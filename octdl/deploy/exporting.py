@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from scipy.special import expit, logit
 
 from octdl.code_digests import digest_of_users_code
-from octdl.data.disease import Positive
+from octdl.data.labels.disease import Positive
 from octdl.deploy.card import write_card
 from octdl.deploy.graph import write_graph
 from octdl.deploy.self_check import UNCHECKED, self_check
@@ -23,11 +23,11 @@ from octdl.methods.bundle import FORMAT_VERSION, MANIFEST, Manifest, seen_key
 from octdl.outputs import Outputs
 from octdl.progress import say
 from octdl.report.content import Run
-from octdl.study.fits import Fit
-from octdl.study.folder import StudyFolder
-from octdl.study.job import make_method
-from octdl.study.overrides import nested
-from octdl.study.runs import checked_fits, read_runs, splits_of
+from octdl.study.config.job import make_method
+from octdl.study.config.overrides import nested
+from octdl.study.results.runs import checked_fits, read_runs, splits_of
+from octdl.study.storage.fits import Fit
+from octdl.study.storage.folder import StudyFolder
 
 
 @dataclass(frozen=True)

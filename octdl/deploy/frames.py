@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from octdl.data.intake import zoomed_columns, zoomed_shape, zooms_to
-from octdl.data.row_checks import TO_THE_END, bounds_past
-from octdl.data.scans import Bscan, HeldVolume, flaw_of
-from octdl.data.spelling import identity
-from octdl.data.store import storable
-from octdl.data.typical import judged_by_intensity
+from octdl.data.labels.row_checks import TO_THE_END, bounds_past
+from octdl.data.labels.spelling import identity
+from octdl.data.scans.bscan import Bscan, MemoryVolume, flaw_of
+from octdl.data.scans.loading import zoomed_columns, zoomed_shape, zooms_to
+from octdl.data.scans.profile import with_intensity_flaws
+from octdl.data.scans.store import storable
 from octdl.errors import InputError
 from octdl.imaging.intensity import IntensityMap, without_hot_pixels
 from octdl.imaging.resampling import resampled
@@ -32,8 +32,8 @@ WHOLE = {
 """A label table's row that takes all of a scan."""
 
 _PART_BYTES = 2**23
-_MOST_FRAMES = 64
-_MOST_CHANNELS = 4
+_MAX_FRAMES = 64
+_MAX_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,8 @@ class Converter:
             count, _, width = part.pixels.shape
             _check_bounds(row, "column", width)
             numbers = range(max(row["first_frame"], done), min(row["last_frame"] + 1, done + count))
-            for start in range(0, len(numbers), _MOST_FRAMES):
-                own = numbers[start : start + _MOST_FRAMES]
+            for start in range(0, len(numbers), _MAX_FRAMES):
+                own = numbers[start : start + _MAX_FRAMES]
                 yield self._frames(part, slice(own.start - done, own.stop - done), own, row)
             if (done := done + count) > row["last_frame"]:
                 return
@@ -133,14 +133,14 @@ class Converter:
             axial_um = manifest.pixel_um[0] if typical.sizes_known else None
             notes += ["pixel size unknown"] * (typical.sizes_known and "file" in row)
 
-        volume = HeldVolume(pixels, ascans, dtype, manifest.surface)
+        volume = MemoryVolume(pixels, ascans, dtype, manifest.surface)
         columns = zoomed_columns(row, pixels.shape[2], width)
         scans = []
         for index, frame in enumerate(pixels):
             low, high = float(frame.min()), float(frame.max())
             flaw = flaw_of(low, high, typical.always_tissue and not shows_tissue(frame))
             scans.append(Bscan(volume, index, columns, axial_um, scanner, low, high, flaw))
-        scans = judged_by_intensity(scans, typical)
+        scans = with_intensity_flaws(scans, typical)
         by_scan = [scan.flaw or "; ".join(notes + self._intensity_notes(scan)) for scan in scans]
         return Frames(numbers, scans, by_scan, part.has_burnt_in_text)
 
@@ -170,7 +170,7 @@ class Converter:
 
 def _grey_frames(pixels: np.ndarray, colormap: str | None) -> np.ndarray:
     """`[frame, depth, width]`. No B-scan is four columns wide, so such a last axis is colour."""
-    is_colour = pixels.ndim in (3, 4) and pixels.shape[-1] <= _MOST_CHANNELS
+    is_colour = pixels.ndim in (3, 4) and pixels.shape[-1] <= _MAX_CHANNELS
     if pixels.ndim - is_colour not in (2, 3) or pixels.dtype.kind not in "buif" or not pixels.size:
         raise InputError(
             "Expected numbers [depth, width] or [frame, depth, width], perhaps with colours along "

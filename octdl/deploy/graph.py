@@ -13,6 +13,7 @@ _OPSET = 18  # the first that resizes with antialiasing
 def write_graph(graph: Graph) -> None:
     import torch
 
+    disabled_before = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the exporter's remarks on what this graph does not use
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -31,7 +32,7 @@ def write_graph(graph: Graph) -> None:
             f"PyTorch cannot turn this network into ONNX: {first_line(error.__cause__ or error)}."
         ) from error
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled_before)
     assert program is not None
     _without_notes(model := program.model_proto)
     graph.file.write_bytes(model.SerializeToString())

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from octdl.data.cells import Source, label_tables_in
-from octdl.data.pattern import scan_files
-from octdl.data.table import LabelTable, located, read_label_table
+from octdl.data.labels.pattern import scan_files
+from octdl.data.labels.source import Source, label_tables_in
+from octdl.data.labels.table import LabelTable, located, read_label_table
 from octdl.deploy.frames import WHOLE
 from octdl.errors import InputError
 

@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.deploy.frames import Frames
 from octdl.files import replacing
 from octdl.methods.scorer import Scorer

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from octdl.code_digests import digest_of_users_code
-from octdl.data.disease import class_numbers
-from octdl.data.scans import OTHER_SCALE
+from octdl.data.labels.disease import class_numbers
+from octdl.data.scans.bscan import OTHER_SCALE
 from octdl.deploy.frames import WHOLE, Converter, Frames
 from octdl.deploy.inputs import read_inputs
 from octdl.deploy.runtime import onnx_folds
@@ -18,7 +18,7 @@ from octdl.evaluation.aggregation import LEVELS
 from octdl.evaluation.thresholds import decide, thresholded_class
 from octdl.io.volume import Volume
 from octdl.methods.bundle import GRAPH, Manifest, read_manifest
-from octdl.methods.scorer import Scorer, Scores, quietly
+from octdl.methods.scorer import Scorer, Scores, no_progress
 
 Scans = np.ndarray | Volume | str | PathLike[str] | Sequence[str | PathLike[str]]
 
@@ -71,7 +71,7 @@ class Model:
 
     def score(self, frames: Frames) -> list[Scores]:
         """By fold."""
-        by_fold = [scorer.score(frames.scans, quietly) for scorer in self.folds.values()]
+        by_fold = [scorer.score(frames.scans, no_progress) for scorer in self.folds.values()]
         return [scores.unscored_where(~frames.scorable) for scores in by_fold]
 
     def _frames(self, scans: Scans, scanner: str) -> Iterator[Frames]:
@@ -99,7 +99,7 @@ def load_model(path: str | PathLike[str], *, device: str | None = None) -> Model
     manifest = read_manifest(folder)
     if device is None and f"fold{manifest.folds[0]}/{GRAPH}" in manifest.files:
         return Model(folder, manifest, onnx_folds(folder, manifest))
-    from octdl.study.job import make_method
+    from octdl.study.config.job import make_method
 
     kind, _, index = (device or "cpu").partition(":")
     trainer = {"accelerator": kind, "devices": f"{index}," if index else 1, "precision": 32}

@@ -9,14 +9,14 @@ import pandas as pd
 
 from octdl.data.audit.copies import find_copies
 from octdl.data.audit.findings import measurements_of
-from octdl.data.intake import Intake
-from octdl.data.spelling import patient_keys
-from octdl.data.store import Store
+from octdl.data.labels.spelling import patient_keys
+from octdl.data.scans.loading import ScanLoader
+from octdl.data.scans.store import Store
 from octdl.deploy.model import Model
 from octdl.errors import InputError
 from octdl.methods.bundle import read_seen, seen_key
 from octdl.scratch import scratch_for_scans
-from octdl.study.folder import StudyFolder
+from octdl.study.storage.folder import StudyFolder
 
 PATIENT, COPY = "a patient of the study", "shares a picture with the study"
 
@@ -38,7 +38,7 @@ def overlap_with(
     used = own.scans["patient"].isin(sources["patient"][is_seen]).to_numpy()
     own = replace(own, scans=own.scans[used], bscans=list(compress(own.bscans, used)))
     with scratch_for_scans(scratch) as cache:
-        new = Intake(rows, Store(cache, settings.surface), settings).load(tolerant=True)
+        new = ScanLoader(rows, Store(cache, settings.surface), settings).load(tolerant=True)
         # Each side is one owner, so only pairs across the two are looked for.
         sides = [
             x.scans.assign(patient=side, label="", path=side + x.scans["path"])

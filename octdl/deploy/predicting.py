@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from octdl.data.disease import Positive
-from octdl.data.intake import SCAN_COLUMNS
+from octdl.data.labels.disease import Positive
+from octdl.data.scans.loading import SCAN_COLUMNS
+from octdl.data.scans.store import Store
 from octdl.data.settings import DataSettings
-from octdl.data.store import Store
 from octdl.deploy.frames import Frames
 from octdl.deploy.inputs import read_inputs
 from octdl.deploy.model import Model, load_model
@@ -20,18 +20,18 @@ from octdl.deploy.overlap import overlap_with
 from octdl.deploy.validation import VALIDATION_FILES, classes_of, ensemble_scores, validate
 from octdl.errors import InputError, listing
 from octdl.evaluation.aggregation import units_by_level
-from octdl.evaluation.judgement import probabilities_of
+from octdl.evaluation.decisions import probabilities_of
 from octdl.evaluation.thresholds import summed_classes
 from octdl.files import safe_name, write_csv
 from octdl.io.settings import ReaderSettings
 from octdl.methods.bundle import read_seen, seen_key
 from octdl.methods.scorer import Scores
 from octdl.outputs import Outputs
-from octdl.progress import progress, say
+from octdl.progress import progress_bar, say
 from octdl.report.formatting import in_words
 from octdl.settings import as_list, checked
-from octdl.study.folder import StudyFolder
-from octdl.study.overrides import composed
+from octdl.study.config.overrides import composed
+from octdl.study.storage.folder import StudyFolder
 
 _SETTINGS = ("data.reader", "data.scanners", "data.columns", "data.classes", "data.sheet")
 _ALWAYS_WRITTEN = ("predictions.csv", "volumes.csv", "left_out.csv")
@@ -157,12 +157,12 @@ def _score_rows(
 ) -> tuple[pd.DataFrame, list[Scores], dict[str, str]]:
     """Each B-scan's description with its `row` and `note`, each fold's scores, and the failures."""
     described, scores, failures = [], [], {}
-    with progress() as report:
+    with progress_bar() as progress:
         for done, (index, row) in enumerate(zip(rows.index, rows.to_dict("records"), strict=True)):
             own, own_scores = [], []
             try:
                 for frames in _drawn(model, row, pictures):
-                    report(done / len(rows), "Scoring")
+                    progress(done / len(rows), "Scoring")
                     own_scores.append(model.score(frames))
                     own += [(index, *x) for x in zip(frames.numbers, frames.notes, strict=True)]
             except (InputError, ValueError) as error:

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from octdl.data.store import Store
+from octdl.data.scans.store import Store
 from octdl.deploy.model import load_model
 from octdl.errors import InputError
-from octdl.evaluation.judgement import probabilities_of
+from octdl.evaluation.decisions import probabilities_of
 from octdl.io.volume import Volume
 from octdl.methods.bundle import GRAPH
-from octdl.methods.scorer import quietly
-from octdl.study.folder import StudyFolder
+from octdl.methods.scorer import no_progress
+from octdl.study.storage.folder import StudyFolder
 
 UNCHECKED = "Not checked against the study, whose scans have moved or changed. See --data."
 
 _TOLERANCE = 1e-3
 _CHECKED_PER_FOLD = 2
-_TIMING_S, _MOST_TIMINGS = 1.0, 200
+_TIMING_S, _MAX_TIMINGS = 1.0, 200
 
 
 def self_check(folder: StudyFolder, tested: pd.DataFrame, draft: Path, data: Path | None) -> str:
@@ -54,7 +54,7 @@ def self_check(folder: StudyFolder, tested: pd.DataFrame, draft: Path, data: Pat
         frames = next(converter.of_file(one, reader))
         usable = [replace(frames.scans[0], flaw="")]  # as the study took it
         for model in models:
-            found = model.folds[fold].score(usable, quietly).augmented[0]
+            found = model.folds[fold].score(usable, no_progress).augmented[0]
             worst = np.maximum(worst, np.abs(found - expected).max())
     if not worst <= _TOLERANCE:
         raise InputError(
@@ -78,7 +78,7 @@ def _times_ms(work: Callable[[], object]) -> list[float]:
     """After a first run that warms it up, at least three, and more while time allows."""
     work()
     times: list[float] = []
-    while len(times) < 3 or (sum(times) < 1000 * _TIMING_S and len(times) < _MOST_TIMINGS):
+    while len(times) < 3 or (sum(times) < 1000 * _TIMING_S and len(times) < _MAX_TIMINGS):
         started = time.perf_counter()
         work()
         times.append(1000 * (time.perf_counter() - started))

@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 
 from octdl.checksums import write_array
-from octdl.data.spelling import name_key
-from octdl.data.table import LabelTable
+from octdl.data.labels.spelling import name_key
+from octdl.data.labels.table import LabelTable
 from octdl.deploy.model import Model
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import has_one_label, units_by_level
-from octdl.evaluation.judgement import decided_by, judged_by_level, worst_mistakes
+from octdl.evaluation.decisions import decided_by, results_by_level, worst_mistakes
 from octdl.files import digest_of_value, read_csv
 from octdl.methods.scorer import Scores
 from octdl.progress import say
 from octdl.report.content import Cohort, Explanation, Mistake, Run
 from octdl.scratch import scratch_folder
-from octdl.study.folder import TEXT_COLUMNS
-from octdl.study.overrides import flattened
-from octdl.study.results import write_results
-from octdl.study.runs import score_tables
+from octdl.study.config.overrides import flattened
+from octdl.study.results.runs import score_tables
+from octdl.study.results.study import write_results
+from octdl.study.storage.folder import TEXT_COLUMNS
 
 _TABLES = ("metrics", "calibration", "operating_points", "subgroups", "key")
 VALIDATION_FILES = (
@@ -109,7 +109,7 @@ def validate(
             folds_per_seed=1,
             records=[record],
             explanations=[Explanation([], [], _mistakes(model, rows, scans, decided, cache))],
-            levels=judged_by_level(decided, model.disease),
+            levels=results_by_level(decided, model.disease),
             medians=None,
         )
         cohort = Cohort(

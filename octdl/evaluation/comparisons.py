@@ -21,7 +21,7 @@ COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Measured:
+class Performance:
     """Outcomes with their figures, which are worked out once however often they are compared."""
 
     outcomes: Outcomes
@@ -53,7 +53,7 @@ class Difference:
     degrees_of_freedom: float
 
     @classmethod
-    def between(cls, first: Measured, second: Measured, metric: str) -> "Difference":
+    def between(cls, first: Performance, second: Performance, metric: str) -> "Difference":
         """Both must hold the same rows."""
         a, b = first.estimates[metric, None], second.estimates[metric, None]
         size, sampling = max(a.size, 2), jackknife_variance(a.without - b.without)
@@ -83,7 +83,7 @@ class Difference:
         return max(self.value - reach, -1.0), min(self.value + reach, 1.0)
 
 
-def comparison_table(methods: Mapping[str, Measured], level: str) -> pd.DataFrame:
+def comparison_table(methods: Mapping[str, Performance], level: str) -> pd.DataFrame:
     """Each pair's differences, corrected for the number of pairs with that metric."""
     found: dict[str, list[tuple[Difference, dict[str, object]]]] = {name: [] for name in OVERALL}
     for (name, first), (other, second) in combinations(methods.items(), 2):
@@ -119,7 +119,7 @@ def sum_of_ranking_differences(by_fit: pd.DataFrame) -> pd.Series:
     return distances if min(shared.shape) > 1 else distances * np.nan
 
 
-def best_on_validation(validation: Mapping[str, Measured]) -> pd.Series:
+def best_on_validation(validation: Mapping[str, Performance]) -> pd.Series:
     """For each seed and fold, the method with the best balanced accuracy on its validation side.
 
     Few patients often tie, so AUC and then the Brier score decide.
@@ -133,7 +133,7 @@ def best_on_validation(validation: Mapping[str, Measured]) -> pd.Series:
     return ranked["method"].groupby(level=["seed", "fold"]).first()
 
 
-def _on_shared_rows(first: Measured, second: Measured) -> tuple[Measured, Measured]:
+def _on_shared_rows(first: Performance, second: Performance) -> tuple[Performance, Performance]:
     """Both, cut down to the fits that both have run and the units that both have scored."""
     a, b = first.outcomes, second.outcomes
     keys = [(getattr(a, name), getattr(b, name)) for name in ("seed", "fold", "unit")]
@@ -141,4 +141,4 @@ def _on_shared_rows(first: Measured, second: Measured) -> tuple[Measured, Measur
         return first, second
     rows = numbered(*map(np.concatenate, keys))
     _, in_a, in_b = np.intersect1d(rows[: len(a)], rows[len(a) :], True, return_indices=True)
-    return Measured(a.take(in_a)), Measured(b.take(in_b))
+    return Performance(a.take(in_a)), Performance(b.take(in_b))

@@ -10,7 +10,7 @@ from octdl.evaluation.outcomes import Outcomes
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
 _BAND_DRAWS = 100
-_MOST_STEPS = 1000  # of one fold's curve; the eye sees no more
+_MAX_STEPS = 1000  # of one fold's curve; the eye sees no more
 _PATIENTS_PER_BIN = 8
 
 
@@ -30,8 +30,8 @@ def roc_curve(outcomes: Outcomes, c: int) -> pd.DataFrame:
             continue
         ranks, weights = outcomes.ranks[c][rows], outcomes.weights[rows]
         steps = np.append(0, np.diff(ranks) != 0).cumsum() + 1
-        if steps[-1] > _MOST_STEPS:
-            steps = -(-steps * _MOST_STEPS // steps[-1])
+        if steps[-1] > _MAX_STEPS:
+            steps = -(-steps * _MAX_STEPS // steps[-1])
         cells = np.where(member[rows], steps + steps[-1] + 1, steps), patient[rows]
         by_step = csr_array((weights, cells), (2 * (steps[-1] + 1), draws.shape[1])) @ draws.T
         falses, trues = by_step.T.reshape(len(draws), 2, -1).cumsum(axis=2).swapaxes(0, 1)

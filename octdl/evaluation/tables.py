@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from octdl.evaluation.comparisons import Measured, best_on_validation
+from octdl.evaluation.comparisons import Performance, best_on_validation
+from octdl.evaluation.decisions import LevelResult
 from octdl.evaluation.intervals import estimates
-from octdl.evaluation.judgement import Judged
 from octdl.evaluation.metrics import (
     OVERALL,
     PER_CLASS,
@@ -21,7 +21,7 @@ from octdl.evaluation.outcomes import Outcomes, joined
 from octdl.evaluation.thresholds import PIVI_NPV
 
 
-def interval_table(measured: Measured) -> pd.DataFrame:
+def interval_table(measured: Performance) -> pd.DataFrame:
     """Every metric with its interval."""
     outcomes = measured.outcomes
     rows = [_named(key) | measured.estimates[key].with_interval() for key in _keys(outcomes)]
@@ -29,7 +29,7 @@ def interval_table(measured: Measured) -> pd.DataFrame:
     return pd.DataFrame(rows).assign(**{name: len(pd.unique(x)) for name, x in counts.items()})
 
 
-def metric_table(judged: Judged) -> pd.DataFrame:
+def metric_table(judged: LevelResult) -> pd.DataFrame:
     """`interval_table`, beside the other ways in which papers give each figure."""
     outcomes, plain = judged.test.outcomes, judged.without_tta
     counts = sums_by(outcomes, np.ones(len(outcomes)), outcomes.seed_number)
@@ -55,14 +55,14 @@ def metric_table(judged: Judged) -> pd.DataFrame:
     return pd.concat([interval_table(judged.test), others], axis=1).assign(unscored=judged.unscored)
 
 
-def fold_table(judged: Judged) -> pd.DataFrame:
+def fold_table(judged: LevelResult) -> pd.DataFrame:
     """Each fit's own figures."""
     fits, keys = judged.test.fits.to_frame(index=False), _keys(judged.test.outcomes)
     table = fits.merge(pd.DataFrame(map(_named, keys)), how="cross")
     return table.assign(value=np.column_stack([judged.test.by_fit[key] for key in keys]).ravel())
 
 
-def calibration_table(judged: Judged) -> pd.DataFrame:
+def calibration_table(judged: LevelResult) -> pd.DataFrame:
     """The Brier score, beside that of always giving the classes' shares."""
     outcomes = judged.test.outcomes
     shares = np.bincount(outcomes.label, outcomes.weights) / outcomes.weights.sum()
@@ -71,7 +71,7 @@ def calibration_table(judged: Judged) -> pd.DataFrame:
     return pd.DataFrame([{"brier": value, "low": low, "high": high, "brier_of_shares": guessing}])
 
 
-def operating_point_table(judged: Judged) -> pd.DataFrame:
+def operating_point_table(judged: LevelResult) -> pd.DataFrame:
     """The disease side against the rest, at both thresholds that validation chose."""
     outcomes, disease = judged.test.outcomes, judged.disease
     points = {"balanced_accuracy": (np.isin(outcomes.predicted, disease), judged.thresholds)}
@@ -96,7 +96,7 @@ def operating_point_table(judged: Judged) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def selection_table(methods: Mapping[str, Judged]) -> tuple[pd.DataFrame, pd.Series] | None:
+def selection_table(methods: Mapping[str, LevelResult]) -> tuple[pd.DataFrame, pd.Series] | None:
     """The figures of choosing a method within each fold, and the method chosen in each."""
     validated = {name: x.validation for name, x in methods.items() if len(x.validation.outcomes)}
     if len(validated) < 2:
@@ -106,14 +106,14 @@ def selection_table(methods: Mapping[str, Judged]) -> tuple[pd.DataFrame, pd.Ser
         test = methods[name].test
         wins = test.fits.isin(chosen.index[chosen == name])
         parts.append(test.outcomes.take(wins[test.outcomes.fit_number]))
-    return interval_table(Measured(joined(parts))), chosen
+    return interval_table(Performance(joined(parts))), chosen
 
 
 def subgroup_tables(outcomes: Outcomes, subgroup_of_unit: np.ndarray) -> Iterator[pd.DataFrame]:
     """`interval_table` of each numbered subgroup, under the thresholds of all patients."""
     subgroups = pd.Series(subgroup_of_unit[outcomes.unit])
     for subgroup, rows in subgroups.groupby(subgroups).indices.items():
-        yield interval_table(Measured(outcomes.take(rows))).assign(subgroup=subgroup)
+        yield interval_table(Performance(outcomes.take(rows))).assign(subgroup=subgroup)
 
 
 def with_class_names(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:

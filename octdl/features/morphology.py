@@ -6,7 +6,7 @@ import pandas as pd
 from octdl.features.statistics import moments
 
 _PER_REGION = ("mean", "sd", "skewness", "kurtosis", "area")
-_MOST_ITERATIONS = 300
+_MAX_ITERATIONS = 300
 
 
 def morphology(image: np.ndarray, regions: int = 2) -> pd.Series:
@@ -37,7 +37,7 @@ def _kmeans_edges(values: np.ndarray, counts: np.ndarray, regions: int) -> np.nd
         for whole in (np.floor(ranks), np.ceil(ranks))
     )
     centres, edges = below + (above - below) * (ranks % 1), np.empty(0, int)
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MAX_ITERATIONS):
         previous, inner = edges, values.searchsorted((centres[1:] + centres[:-1]) / 2, "right")
         edges = np.concatenate([[0], inner, [len(values)]])
         if np.array_equal(edges, previous):

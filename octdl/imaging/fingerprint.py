@@ -17,7 +17,7 @@ FLIPS = ((), (1,), (0,), (0, 1))
 """The axes that a copy may be flipped along."""
 
 _FINEST_SIDE_PX = 256
-_MOST_SHIFT_PX, _LEAST_PEAK_SDS = 8, 5
+_MAX_SHIFT_PX, _MIN_PEAK_SDS = 8, 5
 
 
 def fingerprint(bscan: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ def trimmed_to_match(first: np.ndarray, second: np.ndarray) -> list[np.ndarray] 
     for axis, side in enumerate(shape):
         halves = zip(*(np.array_split(x, 2, axis) for x in textures), strict=True)
         (near, near_score), (far, far_score) = (_best_shift(*pair) for pair in halves)
-        if min(near_score, far_score) < _LEAST_PEAK_SDS:
+        if min(near_score, far_score) < _MIN_PEAK_SDS:
             return None
         lost.append(np.array([3 * near[axis] - far[axis], near[axis] - 3 * far[axis]]) / 2 / side)
 
@@ -72,7 +72,7 @@ def _best_shift(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, floa
     spectrum = fft.rfft2(first.astype(np.float32)) * fft.rfft2(second.astype(np.float32)).conj()
     scores = fft.fftshift(fft.irfft2(spectrum, first.shape))
     middle = np.array(scores.shape) // 2
-    reach = np.minimum(middle - 1, _MOST_SHIFT_PX)
+    reach = np.minimum(middle - 1, _MAX_SHIFT_PX)
     near = scores[tuple(map(slice, middle - reach, middle + reach + 1))].clip(0)
     # The centre of the peak's upper part lies between pixels.
     peak = (near - 0.6 * near.max()).clip(0) + 1e-30

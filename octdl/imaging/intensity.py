@@ -10,8 +10,8 @@ import numpy as np
 
 from octdl.errors import InputError
 
-_MOST_HOT_SHARE = 1e-3  # of a frame's pixels
-_FENCE_IQRS, _LEAST_FENCE_SHARE = 3, 0.1  # of the usual span
+_MAX_HOT_SHARE = 1e-3  # of a frame's pixels
+_FENCE_IQRS, _MIN_FENCE_SHARE = 3, 0.1  # of the usual span
 
 
 class Scale(NamedTuple):
@@ -89,7 +89,7 @@ def with_finite_values(pixels: np.ndarray) -> np.ndarray:
 
 def usual_extremes(lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Some frames' lowest and highest values, without those beyond Tukey's outer fences."""
-    least_reach = _LEAST_FENCE_SHARE * np.median(highs - lows)
+    least_reach = _MIN_FENCE_SHARE * np.median(highs - lows)
 
     def within_fences(values: np.ndarray) -> np.ndarray:
         first, third = np.percentile(values, [25, 75])
@@ -114,7 +114,7 @@ def without_hot_pixels(frames: np.ndarray) -> np.ndarray:
 
 
 def _limits_without_hot_pixels(frame: np.ndarray) -> tuple[float, float] | None:
-    most, low, high = int(_MOST_HOT_SHARE * frame.size), float(frame.min()), float(frame.max())
+    most, low, high = int(_MAX_HOT_SHARE * frame.size), float(frame.min()), float(frame.max())
     # With hot pixels, dead ones or both, nearly all others lie in one half of the range.
     step = 1 + frame.size // 2**14
     sample = np.sort(frame.ravel()[::step])

@@ -11,7 +11,7 @@ COUNT = 32
 LANDMARK = np.dtype([("row", "i4"), ("column", "i4"), ("pattern", "u8")])
 """A pattern of 0 stands for none."""
 
-_LEAST_STRIPE_PX = 4
+_MIN_STRIPE_PX = 4
 _SIDE_PX = 3  # from a speck to the neighbours that it must outshine
 _MARGIN_PX = 18  # the reach of a pattern
 
@@ -28,7 +28,7 @@ def landmarks(bscan: np.ndarray) -> np.ndarray:
     heights, rows = np.zeros(smooth.shape[1], np.float32), np.zeros(smooth.shape[1], np.int32)
     _find_highest_specks(smooth, heights, rows)
     columns = np.arange(_MARGIN_PX - 1, len(heights) - _MARGIN_PX + 1)
-    width = max(-(-len(columns) // COUNT), _LEAST_STRIPE_PX)
+    width = max(-(-len(columns) // COUNT), _MIN_STRIPE_PX)
     stripes = np.pad(heights[columns], (0, -len(columns) % width)).reshape(-1, width)
     columns = columns[0] + stripes.argmax(axis=1) + width * np.arange(len(stripes))
     columns = columns[heights[columns] > 0]

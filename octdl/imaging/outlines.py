@@ -8,7 +8,7 @@ from octdl.imaging.rois import Roi
 
 Line = list[list[int]]
 
-_MOST_POINTS = 80
+_MAX_POINTS = 80
 
 
 class Outlines(NamedTuple):
@@ -19,7 +19,7 @@ class Outlines(NamedTuple):
 def along(rows: np.ndarray, columns: np.ndarray | None = None) -> Line:
     """The line through one row per column, thinned out."""
     columns = np.arange(len(rows)) if columns is None else columns
-    kept = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_POINTS)).astype(int)
+    kept = np.linspace(0, len(rows) - 1, min(len(rows), _MAX_POINTS)).astype(int)
     return np.column_stack([columns, rows])[kept].tolist()
 
 

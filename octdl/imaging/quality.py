@@ -23,7 +23,7 @@ QUALITY = np.dtype(
 _SAMPLED_COLUMNS = 64
 _TISSUE_ROWS, _AIR_GAP_ROWS = 64, 12
 _AGREEMENT_PX = 20
-_LEAST_STEP_RATIO, _BLUNT_STEP = 1.8, 0.2
+_MIN_STEP_RATIO, _BLUNT_STEP = 1.8, 0.2
 
 
 def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
@@ -54,4 +54,4 @@ def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
 
 def looks_upside_down(bscan: np.ndarray, traced: Surface) -> bool:
     """Light enters tissue at a sharp edge and fades gradually. Here it is the other way round."""
-    return trace_surface(bscan[::-1]).step > _LEAST_STEP_RATIO * max(traced.step, _BLUNT_STEP)
+    return trace_surface(bscan[::-1]).step > _MIN_STEP_RATIO * max(traced.step, _BLUNT_STEP)

@@ -16,7 +16,7 @@ from scipy import ndimage
 from octdl.imaging.intensity import with_finite_values
 from octdl.imaging.padding import data_rows, white_level, white_padding
 
-_MOST_BLOCKS, _LEAST_BLOCK_PX = 100, 4
+_MAX_BLOCKS, _MIN_BLOCK_PX = 100, 4
 _MEDIAN_PX = 45  # columns; anything half as wide is a speck or a shadow
 _LINE_PX = 13  # rows; anything thinner is a coverslip, a sheath or a reflection
 _TOP_BAND_PX = 48  # rows that may hold the glare of zero delay
@@ -31,7 +31,7 @@ _NOISE_SDS = 1.5
 _GOOD_FITNESS = 0.6
 _PLAIN_SHARE = 0.3  # of a scan's variance
 _SHEATH_PX, _PATCH_PX = 6, 16  # rows of a line that is surely no tissue; columns of a patch
-_LEAST_RANK_GAP = 0.4  # it is 0.5 if tissue and air share no values
+_MIN_RANK_GAP = 0.4  # it is 0.5 if tissue and air share no values
 
 
 class NoTissueWarning(UserWarning):
@@ -78,14 +78,14 @@ def _has_bright_patch(bscan: np.ndarray) -> bool:
     ranks = sum(ordered.searchsorted(bscan, side) for side in ("left", "right")) / (2 * bscan.size)
     strips = ndimage.uniform_filter1d(ranks, _PATCH_PX, axis=1)[:, :: _PATCH_PX // 2]
     patches = ndimage.median_filter(strips, (2 * _SHEATH_PX + 1, 1))
-    return bool(np.ptp(np.percentile(patches, [10, 98])) > _LEAST_RANK_GAP)
+    return bool(np.ptp(np.percentile(patches, [10, 98])) > _MIN_RANK_GAP)
 
 
 def trace_surface(bscan: np.ndarray) -> Surface:
     # The compiled functions get one type and allocate nothing, which keeps compiling short.
     pixels, width = with_finite_values(np.array(bscan, np.float32, order="C")), bscan.shape[1]
     black, highest = float(pixels.min()), float(pixels.max())
-    block_px = max(-(-width // _MOST_BLOCKS), _LEAST_BLOCK_PX)
+    block_px = max(-(-width // _MAX_BLOCKS), _MIN_BLOCK_PX)
     blocks = np.empty((-(-width // block_px), len(pixels)), np.float32)
     # If nothing is left without the padding, it was clipped air or saturated tissue.
     for limits in ((black, white_level(bscan.dtype, black, highest)), (np.nan, np.nan)):

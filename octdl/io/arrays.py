@@ -11,14 +11,14 @@ import numpy as np
 
 from octdl.imaging.fringes import decibels
 from octdl.io.fringes import from_fringes
-from octdl.io.settings import MOST_UM, ReaderSettings
+from octdl.io.settings import MAX_UM, ReaderSettings
 from octdl.io.volume import Volume, check_bytes, check_size, part_slices
 
 _AXES = ("frame", "depth", "width")
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-_LEAST_JUDGED_PX, _JUDGED_FRAMES = 32, 64
+_MIN_JUDGED_PX, _JUDGED_FRAMES = 32, 64
 _DOUBT_RATIO = 3
 
 
@@ -147,7 +147,7 @@ def _chosen(
         raise ValueError(f"say which array is the scan, with data.reader.variable: {choices}")
     sizes = {
         name: float(numeric[name].load().item())
-        for name in MOST_UM
+        for name in MAX_UM
         if name in numeric and prod(numeric[name].shape) == 1
     }
     return _parts(numeric[wanted[0]], settings, part_bytes, matlab, **sizes)
@@ -196,7 +196,7 @@ def _parts(
 
 def _doubt(pixels: np.ndarray) -> str:
     """Why the second axis may not be depth, along which brightness rises and then fades."""
-    if pixels.shape[2] in (3, 4) and min(pixels.shape[:2]) >= _LEAST_JUDGED_PX:
+    if pixels.shape[2] in (3, 4) and min(pixels.shape[:2]) >= _MIN_JUDGED_PX:
         return "it looks like one colour picture"
     humps = []
     for axis, side in enumerate(pixels.shape):
@@ -206,7 +206,7 @@ def _doubt(pixels: np.ndarray) -> str:
         profile = np.array([part.mean() for part in np.array_split(sample, min(side, 16))])
         # Only what stands out from the noise counts, and a mere slope is as likely uneven light.
         hump = profile.max() - max(profile[0], profile[-1])
-        judged = side >= _LEAST_JUDGED_PX and hump > 0.5 * sample.std()
+        judged = side >= _MIN_JUDGED_PX and hump > 0.5 * sample.std()
         humps.append(np.ptp(profile) if axis == 1 else hump * judged)
     if max(humps) > _DOUBT_RATIO * humps[1]:
         return f"the brightness rises and fades along {_AXES[int(np.argmax(humps))]}"

@@ -1,31 +1,33 @@
 """PNG, JPEG, BMP and TIFF."""
 
 import logging
-import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
 
-import imagecodecs
 import numpy as np
-import tifffile
-from PIL import Image, ImageSequence
 
 from octdl.imaging.polar import intensity_of_colours
 from octdl.io.settings import ReaderSettings
 from octdl.io.volume import Volume, check_size, part_slices
 
+if TYPE_CHECKING:  # a codec is imported only when its format is met
+    from tifffile import TiffFile, TiffPageSeries
+
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+_WHITE_IS_ZERO, _PALETTE = 0, 3  # values of TIFF's PhotometricInterpretation
 _MICRONS_PER_UNIT = {"mm": 1000.0, "nm": 0.001} | dict.fromkeys(
     ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0
 )
 
-# What tifffile logs of a damaged file is said by the error that follows.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
-
 
 def read_picture(file: Path, settings: ReaderSettings) -> Volume:
+    import imagecodecs
+    from PIL import Image, ImageSequence
+
     # Naming the formats keeps Pillow from handing a mislabelled file to an outside program.
     with Image.open(file, formats=("PNG", "JPEG", "BMP")) as image:
         count = getattr(image, "n_frames", 1) if image.format == "PNG" else 1
@@ -40,7 +42,9 @@ def read_picture(file: Path, settings: ReaderSettings) -> Volume:
 
 
 def read_tiff(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
-    with tifffile.TiffFile(file, _multifile=False) as tiff:
+    from tifffile import TiffFile
+
+    with _unlogged(), TiffFile(file, _multifile=False) as tiff:
         # A stack written one frame at a time has one series per frame.
         stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
         if not stacks:
@@ -80,7 +84,17 @@ def read_tiff(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterat
                 )
 
 
-def _pages(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries, part: slice) -> np.ndarray:
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Keep tifffile's remarks on a damaged file off the console, since an error follows them."""
+    logging.getLogger("tifffile").addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.getLogger("tifffile").removeHandler(handler)
+
+
+def _pages(tiff: "TiffFile", series: "TiffPageSeries", part: slice) -> np.ndarray:
     page, count = series.keyframe, part.stop - part.start
     if series.dataoffset is None:
         return tiff.asarray(part, series=series)
@@ -103,32 +117,33 @@ def grey(pixels: np.ndarray, colormap: str | None) -> np.ndarray:
     return result
 
 
-def _pixel_um(tiff: tifffile.TiffFile) -> tuple[Any, Any]:
+def _pixel_um(tiff: "TiffFile") -> tuple[Any, Any]:
     """Of rows and columns, from ImageJ's or OME's metadata."""
     if microns := _MICRONS_PER_UNIT.get((tiff.imagej_metadata or {}).get("unit", "")):
         columns_per_unit, rows_per_unit = tiff.pages.first.resolution
         return microns / rows_per_unit, microns / columns_per_unit
-    tags = dict(re.findall(r'PhysicalSize(\w+)="([^"]*)"', tiff.ome_metadata or ""))
+    pixels = ElementTree.fromstring(tiff.ome_metadata or "<OME/>").find(".//{*}Pixels")
+    tags = {} if pixels is None else pixels.attrib
     y, x = (
-        float(tags.get(axis, 0)) * _MICRONS_PER_UNIT.get(tags.get(f"{axis}Unit", "µm"), 0)
-        for axis in "YX"
+        float(tags.get(size, 0)) * _MICRONS_PER_UNIT.get(tags.get(f"{size}Unit", "µm"), 0)
+        for size in ("PhysicalSizeY", "PhysicalSizeX")
     )
     return y or None, x or None
 
 
-def _lacks_pages(tiff: tifffile.TiffFile) -> bool:
+def _lacks_pages(tiff: "TiffFile") -> bool:
     """Whether the last page points to a further one, which tifffile only logs."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     return any(tiff.filehandle.read(tiff.tiff.offsetsize))
 
 
 def _frames_of(
-    series: tifffile.TiffPageSeries, pixels: np.ndarray, axes: str, colormap: str | None
+    series: "TiffPageSeries", pixels: np.ndarray, axes: str, colormap: str | None
 ) -> np.ndarray:
     page = series.keyframe
-    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
+    if page.photometric == _WHITE_IS_ZERO and pixels.dtype.kind == "u":
         pixels = 2**page.bitspersample - 1 - pixels
-    if page.colormap is not None and page.photometric == tifffile.PHOTOMETRIC.PALETTE:
+    if page.colormap is not None and page.photometric == _PALETTE:
         pixels = _shown_greys(page.colormap, pixels)
     # Unasked, tifffile saves a stack of three or four frames as colour planes.
     if "S" in axes and (axes, series.kind) != ("SYX", "shaped"):

@@ -14,7 +14,7 @@ from octdl.imaging.polar import unwrap
 from octdl.io import arrays
 from octdl.io.dicom import read_dicom
 from octdl.io.pictures import read_picture, read_tiff
-from octdl.io.settings import LEAST_UM, MOST_UM, ReaderSettings
+from octdl.io.settings import MAX_UM, MIN_UM, ReaderSettings
 from octdl.io.thorlabs import read_thorlabs
 from octdl.io.volume import Volume, check_size
 from octdl.settings import checked
@@ -138,9 +138,9 @@ def adjusted(volume: Volume, settings: ReaderSettings) -> Volume:
     """Apply the settings that hold for every format, unless that has been done."""
     pixels, ascans, done = volume.pixels, volume.ascans, volume.settings
     flips = settings.upside_down and not done.upside_down
-    sizes = {name: getattr(volume, name) for name in MOST_UM}
+    sizes = {name: getattr(volume, name) for name in MAX_UM}
     # A size that no scanner has is a program's default, such as one pixel per millimetre.
-    if not all(LEAST_UM <= size <= MOST_UM[name] for name, size in sizes.items() if size):
+    if not all(MIN_UM <= size <= MAX_UM[name] for name, size in sizes.items() if size):
         sizes = dict.fromkeys(sizes)
     pixels = pixels.astype(np.uint8 if pixels.dtype == bool else pixels.dtype.name, copy=False)
     if settings.circular and not done.circular:

@@ -7,12 +7,12 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_
 
 from octdl.settings import Settings
 
-LEAST_UM = 0.1
-MOST_UM = {"axial_um": 100, "lateral_um": 1000}
+MIN_UM = 0.1
+MAX_UM = {"axial_um": 100, "lateral_um": 1000}
 
 Axis = Literal["frame", "depth", "width"]
-AxialUm = Annotated[float, Field(ge=LEAST_UM, le=MOST_UM["axial_um"])]
-LateralUm = Annotated[float, Field(ge=LEAST_UM, le=MOST_UM["lateral_um"])]
+AxialUm = Annotated[float, Field(ge=MIN_UM, le=MAX_UM["axial_um"])]
+LateralUm = Annotated[float, Field(ge=MIN_UM, le=MAX_UM["lateral_um"])]
 
 
 def _split(value: Any) -> Any:

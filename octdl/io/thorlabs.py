@@ -14,7 +14,7 @@ from octdl.imaging.fringes import Calibration, decibels, reconstruct
 from octdl.io.settings import ReaderSettings
 from octdl.io.volume import Volume, check_bytes, check_size
 
-_MOST_HEADER_BYTES = 50 * 2**20
+_MAX_HEADER_BYTES = 50 * 2**20
 
 
 def read_thorlabs(file: Path, settings: ReaderSettings) -> Volume:
@@ -44,7 +44,7 @@ class _Content:
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
         self._members = {_stem(member.filename): member for member in archive.infolist()}
-        if "header" not in self._members or self._members["header"].file_size > _MOST_HEADER_BYTES:
+        if "header" not in self._members or self._members["header"].file_size > _MAX_HEADER_BYTES:
             raise ValueError("it has no usable Header.xml")
         self.header = ElementTree.fromstring(archive.read(self._members["header"]))
         listed = self.header.iterfind("DataFiles/DataFile")

@@ -8,9 +8,9 @@ import numpy as np
 
 from octdl.io.settings import ReaderSettings
 
-MOST_FRAME_PIXELS = 2**26
-MOST_FRAMES = 200_000
-MOST_GIB = 8
+MAX_FRAME_PIXELS = 2**26
+MAX_FRAMES = 200_000
+MAX_GIB = 8
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ def check_size(shape: Sequence[int], pixel_bytes: int) -> None:
     sides = "×".join(f"{side:,}" for side in shape)
     if min(shape) < 1:
         raise ValueError(f"it holds no pixels: its shape is {sides}")
-    if prod(shape[-2:]) > MOST_FRAME_PIXELS:
-        raise ValueError(f"it is {sides}, and the limit is {MOST_FRAME_PIXELS:,} pixels a frame")
-    if prod(shape[:-2]) > MOST_FRAMES:
-        raise ValueError(f"it is {sides}, and the limit is {MOST_FRAMES:,} frames")
+    if prod(shape[-2:]) > MAX_FRAME_PIXELS:
+        raise ValueError(f"it is {sides}, and the limit is {MAX_FRAME_PIXELS:,} pixels a frame")
+    if prod(shape[:-2]) > MAX_FRAMES:
+        raise ValueError(f"it is {sides}, and the limit is {MAX_FRAMES:,} frames")
     check_bytes(prod(shape) * pixel_bytes)
 
 
 def check_bytes(count: int) -> None:
-    if count > MOST_GIB * 2**30:
-        raise ValueError(f"it unpacks to {count / 2**30:,.1f} GiB, and the limit is {MOST_GIB} GiB")
+    if count > MAX_GIB * 2**30:
+        raise ValueError(f"it unpacks to {count / 2**30:,.1f} GiB, and the limit is {MAX_GIB} GiB")

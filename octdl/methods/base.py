@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
 
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.methods.scorer import Scorer, Scores
-from octdl.progress import Report
+from octdl.progress import ProgressCallback
 from octdl.settings import Settings
 
 if TYPE_CHECKING:  # scoring with a handcrafted method needs no torch
@@ -27,7 +27,7 @@ class Monitor:
     """Where a fit shows what it is doing."""
 
     logger: "TensorBoardLogger"
-    report: Report
+    progress: ProgressCallback
     checkpoint: Path | None = None
     """Where it may keep its state, to go on from there if it is interrupted."""
 
@@ -86,9 +86,9 @@ class Method(Scorer, Generic[SettingsT]):
     def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
         """Learn from one fold's training and validation scans. Randomness follows `data.seed`."""
 
-    def score_validation(self, scans: Sequence[Bscan], report: Report) -> Scores:
+    def score_validation(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
         """Score the last fit's `data.val`. A method that learnt from them must hold them out."""
-        return self.score(scans, report)
+        return self.score(scans, progress)
 
     def graphs(self, folder: Path) -> Iterator[Graph]:
         """The networks that let the model saved in `folder` run without PyTorch."""

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from octdl.checksums import has_digest
-from octdl.data.disease import Positive
-from octdl.data.store import SurfaceSettings
-from octdl.data.typical import Typical
+from octdl.data.labels.disease import Positive
+from octdl.data.scans.profile import ScanProfile
+from octdl.data.scans.store import SurfaceSettings
 from octdl.errors import DamagedFileError, InputError, first_line
 from octdl.files import digest_of_value, read_json
 from octdl.io.settings import ReaderSettings
@@ -37,7 +37,7 @@ class Manifest(Settings):
     pixel_um: tuple[float | None, float | None]
     resample: bool
     surface: SurfaceSettings
-    typical: Typical
+    typical: ScanProfile
     thresholds: dict[str, float | None]
     """By level. None with more than two classes."""
     clearing_thresholds: dict[str, float | None]

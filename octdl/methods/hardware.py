@@ -17,7 +17,7 @@ from octdl.errors import first_line
 
 _ASKS_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _CACHED_PIXELS = 3 << 17
-_LEAST_ROWS = 32  # for which handing a product to oneDNN pays
+_MIN_ROWS = 32  # for which handing a product to oneDNN pays
 
 
 def driver_problem() -> str:
@@ -103,7 +103,7 @@ class LinearByOneDnn(TorchFunctionMode):
 
 
 def _suits_one_dnn(x: torch.Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and prod(x.shape[:-1]) >= _LEAST_ROWS
+    return x.is_cpu and x.dtype == torch.float32 and prod(x.shape[:-1]) >= _MIN_ROWS
 
 
 @cache

@@ -18,7 +18,6 @@ from octdl.data.layouts import Layout
 from octdl.errors import InputError
 from octdl.files import read_json, write_json
 from octdl.imaging.intensity import IntensityMap
-from octdl.memory import reusing_memory
 from octdl.methods.base import Graph, Method, Monitor
 from octdl.methods.bundle import GRAPH, read_manifest, read_seen
 from octdl.methods.hardware import best_memory_format, in_cached_parts, plain_float32
@@ -105,7 +104,7 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
 
     def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:
         self.network.eval()
-        with reusing_memory(), plain_float32():
+        with plain_float32():
             images = (x.images(self.input_size, self._device) for x in batches)
             logits = [self.network(part) for x in images for part in in_cached_parts(x)]
         return torch.cat(logits).softmax(dim=1).cpu().double().numpy()

@@ -10,17 +10,17 @@ import numpy as np
 
 from octdl.code_digests import digest_for_features
 from octdl.data.crops import ROI, SCAN, CropDataset, Crops, Preprocessing, in_batches
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import mean_by_unit
 from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.outlines import Outlines, along
-from octdl.progress import Report
+from octdl.progress import ProgressCallback
 
 DIVERGED = "Training diverged: the scores are NaN. Lower method.learning_rate."
 
 _PLACES = 9  # along a B-scan, for its picture
-_LEAST_PART_PX = 64
+_MIN_PART_PX = 64
 
 
 class Scores(NamedTuple):
@@ -40,8 +40,8 @@ class Scores(NamedTuple):
         return Scores(*(np.where(rows[:, None], np.nan, values) for values in self))
 
 
-def quietly(done: float, doing: str) -> None:
-    """A `Report` that shows nothing."""
+def no_progress(done: float, doing: str) -> None:
+    """A `ProgressCallback` that shows nothing."""
 
 
 class Scorer(ABC):
@@ -53,7 +53,7 @@ class Scorer(ABC):
         return digest_for_features(type(self))
 
     @abstractmethod
-    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
+    def score(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
         """Score each B-scan, regardless of the others."""
 
     def score_units(self, scores: Scores, level: str, units: np.ndarray) -> Scores:
@@ -67,10 +67,10 @@ class Scorer(ABC):
     def scores_along(self, scan: Bscan) -> np.ndarray:
         """`[column, class]`, from overlapping parts. NaN where the method does not look."""
         start, width = scan.columns.start, scan.width
-        size = min(max(2 * width // (_PLACES + 1) + 1, _LEAST_PART_PX), width)
+        size = min(max(2 * width // (_PLACES + 1) + 1, _MIN_PART_PX), width)
         lefts = np.unique(np.linspace(0, width - size, _PLACES).round().astype(int)).tolist()
         parts = [replace(scan, columns=slice(start + x, start + x + size)) for x in lefts]
-        return by_column(width, [(x, size) for x in lefts], self.score(parts, quietly).plain)
+        return by_column(width, [(x, size) for x in lefts], self.score(parts, no_progress).plain)
 
     def feature_maps(self, scan: Bscan) -> dict[str, np.ndarray]:
         """Pictures of the features that count most, by name, if the method has such."""
@@ -90,14 +90,14 @@ class RoiScorer(Scorer):
     def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:
         """`[box, class]`, computed in float32."""
 
-    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
+    def score(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
         dataset = CropDataset(scans, self.preprocessing)
         plain = augmented = dataset.boxes
         if self.tta_draws:
             augmented = dataset.spread(draws=self.tta_draws, flip=self.tta_flip)
         # A scan no wider than the window has only two distinct crops, however many are drawn.
         distinct, where = np.unique(np.concatenate([augmented, plain]), axis=0, return_inverse=True)
-        by_box = self._by_box(dataset, distinct, report)[where.ravel()]
+        by_box = self._by_box(dataset, distinct, progress)[where.ravel()]
 
         def by_scan(boxes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
             totals = np.zeros((len(scans), self.class_count))
@@ -119,12 +119,14 @@ class RoiScorer(Scorer):
         moved = dataset.boxes.repeat(_PLACES, axis=0)
         boxes = np.unique(dataset.augmented(moved, places, 0 * places, places < 0), axis=0)
         spans = [(left, width) for _, left, _, width in boxes[:, ROI]]
-        return by_column(scan.width, spans, self._by_box(dataset, boxes, quietly))
+        return by_column(scan.width, spans, self._by_box(dataset, boxes, no_progress))
 
-    def _by_box(self, dataset: CropDataset, boxes: np.ndarray, report: Report) -> np.ndarray:
+    def _by_box(
+        self, dataset: CropDataset, boxes: np.ndarray, progress: ProgressCallback
+    ) -> np.ndarray:
         def batches() -> Iterator[Crops]:
             for done, batch in enumerate(in_batches(boxes, self.batch_size)):
-                report(done * self.batch_size / len(boxes), "scoring")
+                progress(done * self.batch_size / len(boxes), "scoring")
                 yield dataset[batch]
 
         if not len(boxes):

@@ -132,7 +132,7 @@ class Training(LightningModule):
         doing = f"epoch {self.current_epoch + 1}"
         if self.best_state:
             doing += f", best validation loss {self._best_loss:.3f}"
-        self._monitor.report(self.global_step / steps if steps > 0 else 0, doing)
+        self._monitor.progress(self.global_step / steps if steps > 0 else 0, doing)
 
     def validation_step(self, batch: tuple[torch.Tensor, torch.Tensor], index: int) -> None:
         images, labels = batch

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from octdl.data.intake import Loaded
+from octdl.data.labels.table import LabelTable
 from octdl.data.layouts import Layout
-from octdl.data.table import LabelTable
+from octdl.data.scans.loading import ScanSet
 from octdl.evaluation.aggregation import has_areas
 from octdl.imaging.outlines import Outlines, along
 from octdl.report.formatting import Table, counted, number
@@ -32,10 +32,10 @@ TITLES = {
     "pixel_size": "Unknown pixel sizes",
 }
 
-_MOST_LINES = 25
-_MOST_PICTURES = 48
-_MOST_FLAWED_PICTURES = 8
-_MOST_PATIENTS = 500
+_MAX_LINES = 25
+_MAX_PICTURES = 48
+_MAX_FLAWED_PICTURES = 8
+_MAX_PATIENTS = 500
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def finding_groups(findings: pd.DataFrame, name: Callable[[str, str], str]) -> l
             str(kind),
             TITLES[str(kind)],
             len(rows),
-            [(" and ".join(scans(x)), x["message"]) for x in rows[:_MOST_LINES].to_dict("records")],
+            [(" and ".join(scans(x)), x["message"]) for x in rows[:_MAX_LINES].to_dict("records")],
         )
         for kind, rows in findings.groupby("kind", sort=False)
     ]
@@ -79,7 +79,7 @@ def class_table(scans: pd.DataFrame) -> Table:
 
 
 def write_inspection(
-    file: Path, table: LabelTable, loaded: Loaded, findings: pd.DataFrame, layout: Layout | None
+    file: Path, table: LabelTable, loaded: ScanSet, findings: pd.DataFrame, layout: Layout | None
 ) -> None:
     scans = loaded.scans
 
@@ -94,8 +94,8 @@ def write_inspection(
     for kind, rows in findings.groupby("kind"):
         sides = rows[["path", "frame", "other_path", "other_frame"]].to_numpy().reshape(-1, 2)
         found = [row_of[key] for key in map(tuple, sides) if key in row_of]
-        flawed[kind] = pictures(found[:_MOST_FLAWED_PICTURES])
-    per_class = max(_MOST_PICTURES // scans["label"].nunique() // 4, 1) * 4
+        flawed[kind] = pictures(found[:_MAX_FLAWED_PICTURES])
+    per_class = max(_MAX_PICTURES // scans["label"].nunique() // 4, 1) * 4
     write_html(
         file,
         "inspect.html",
@@ -110,7 +110,7 @@ def write_inspection(
     )
 
 
-def _picture(loaded: Loaded, row: int, layout: Layout | None) -> Picture:
+def _picture(loaded: ScanSet, row: int, layout: Layout | None) -> Picture:
     scan, about = loaded.bscans[row], loaded.scans.iloc[row]
     rois = [layout.outline(scan, roi) for roi in layout.fixed(scan, scan.low)] if layout else []
     return Picture.of(
@@ -128,7 +128,7 @@ def _spread(scans: pd.DataFrame, count: int) -> pd.Index:
     return scans.index[[volumes[index][len(volumes[index]) // 2] for index in chosen]]
 
 
-def _size_table(loaded: Loaded) -> Table:
+def _size_table(loaded: ScanSet) -> Table:
     kinds = pd.concat([loaded.scans[["scanner", "label"]], loaded.originals], axis=1).round(2)
     key = ["scanner", "format", "dtype", "height", "width", "axial_um", "lateral_um"]
     counts = kinds.groupby([*key, "label"], dropna=False).size().unstack(fill_value=0)
@@ -142,10 +142,10 @@ def _size_table(loaded: Loaded) -> Table:
         | {"Depth, mm": number(height * axial / 1000, ".2f")}
         | _by_class(own)
         for (scanner, suffix, dtype, height, width, axial, lateral), own in counts[
-            :_MOST_LINES
+            :_MAX_LINES
         ].iterrows()
     ]
-    if len(rest := counts[_MOST_LINES:]):
+    if len(rest := counts[_MAX_LINES:]):
         rows.append(
             dict.fromkeys(rows[0], "")
             | {"Files": counted(len(rest), "other kind")}
@@ -157,7 +157,7 @@ def _size_table(loaded: Loaded) -> Table:
 def _patient_table(scans: pd.DataFrame) -> Table:
     counts = scans.groupby(["patient", "label"]).size().unstack(fill_value=0)
     return Table.of(
-        {"Patient": name} | _by_class(own) for name, own in counts[:_MOST_PATIENTS].iterrows()
+        {"Patient": name} | _by_class(own) for name, own in counts[:_MAX_PATIENTS].iterrows()
     )
 
 

@@ -24,8 +24,8 @@ GREY = "#8a8a8a"
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "o^sDvP"
 _DASHES = ("-", "--", "-.", ":")
-_MOST_VECTOR_POINTS = 500
-_MOST_COLUMNS = 4
+_MAX_VECTOR_POINTS = 500
+_MAX_COLUMNS = 4
 _PANEL_IN = 2.5
 _DPI = 300
 _STYLE = {
@@ -57,7 +57,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 def point_style(index: int, count: int = 0) -> dict[str, Any]:
     """For `count` points of one class. Very many become pixels, which keeps the page small."""
-    many = count > _MOST_VECTOR_POINTS
+    many = count > _MAX_VECTOR_POINTS
     return line_style(index) | {
         "linestyle": "",
         "marker": _MARKERS[index % len(_MARKERS)],
@@ -67,7 +67,7 @@ def point_style(index: int, count: int = 0) -> dict[str, Any]:
     }
 
 
-def panels(titles: Sequence[str], columns: int = _MOST_COLUMNS) -> tuple[Figure, list[Axes]]:
+def panels(titles: Sequence[str], columns: int = _MAX_COLUMNS) -> tuple[Figure, list[Axes]]:
     """One roughly square panel per title."""
     rows = ceil(len(titles) / columns)
     columns = ceil(len(titles) / rows)

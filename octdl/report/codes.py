@@ -6,14 +6,14 @@ from pathlib import PurePosixPath
 
 import pandas as pd
 
-from octdl.data.spelling import identity, patient_keys, without_accents
+from octdl.data.labels.spelling import identity, patient_keys, without_accents
 from octdl.files import digest_of_value
 
 _PATH = re.compile(r"\S*[/\\]\S*\.\w{2,5}\b|\S*[/\\]\S+[/\\]\S*|\b[^\s/\\]+\.[a-zA-Z]\w{1,3}\b")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 _WORD = re.compile(r"[^\W_]+(?:[-_./:'][^\W_]+)*")
-_MOST_TOKENS_IN_AN_ID = 8
-_LEAST_NAME_LETTERS = 4  # for a name to be recognised inside a longer word
+_MAX_TOKENS_IN_AN_ID = 8
+_MIN_NAME_LETTERS = 4  # for a name to be recognised inside a longer word
 
 
 class Codes:
@@ -57,7 +57,7 @@ class Codes:
         text = _WORD.sub(lambda x: "[a file]" if identity(x[0]) in self._stems else x[0], text)
         tokens, parts, done = list(_TOKEN.finditer(text)), [], 0
         for index, first in enumerate(tokens):
-            for last in reversed(tokens[index : index + _MOST_TOKENS_IN_AN_ID]):
+            for last in reversed(tokens[index : index + _MAX_TOKENS_IN_AN_ID]):
                 if first.start() >= done and (
                     code := self._code_in(text[first.start() : last.end()])
                 ):
@@ -71,7 +71,7 @@ class Codes:
             return None
         key = _joined(text)
         inner = range(len(key) + 1) if text.isalpha() and len(text) < 64 else ()
-        parts = (key[a:b] for a in inner for b in inner[a + _LEAST_NAME_LETTERS :])
+        parts = (key[a:b] for a in inner for b in inner[a + _MIN_NAME_LETTERS :])
         return next((self._of_id[part] for part in (key, *parts) if part in self._of_id), None)
 
 

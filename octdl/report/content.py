@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from octdl.checksums import is_whole_array
-from octdl.data.disease import Positive
-from octdl.evaluation.judgement import Judged
+from octdl.data.labels.disease import Positive
+from octdl.evaluation.decisions import LevelResult
 from octdl.imaging.outlines import Outlines
 
 
@@ -57,7 +57,7 @@ class Run:
     records: list[dict[str, Any]]
     """Each finished fit's `fit.json`."""
     explanations: list[Explanation]
-    levels: dict[str, Judged]
+    levels: dict[str, LevelResult]
     medians: pd.DataFrame | None
     """A handcrafted method's features by `patient` and `label`."""
 

@@ -12,14 +12,14 @@ from octdl.report.formatting import Table, number
 
 _SHOWN_DISTRIBUTIONS = 6
 _SHOWN_WEIGHTS = 15
-_MOST_SDS = 4
+_MAX_SDS = 4
 
 
 def feature_figure(medians: pd.DataFrame, tests: pd.DataFrame, classes: Sequence[str]) -> Figure:
     """The features that differ most between classes, and the PCA of all. A point is a patient."""
     features, labels = medians.drop(columns=["patient", "label"]), medians["label"].to_numpy()
     tests = tests[:_SHOWN_DISTRIBUTIONS]
-    values = standardised(features[tests["feature"]]).clip(-_MOST_SDS, _MOST_SDS).to_numpy()
+    values = standardised(features[tests["feature"]]).clip(-_MAX_SDS, _MAX_SDS).to_numpy()
     jitter = np.random.default_rng(0).uniform(0.2, 0.8, values.shape)
     components = principal_components(features)
 

@@ -22,9 +22,9 @@ from octdl.report.canvas import (
     wrapped,
 )
 
-_MOST_NAMED_PATIENTS = 60
-_MOST_WRITTEN_CLASSES = 8
-_MOST_DRAWN_FITS = 25
+_MAX_NAMED_PATIENTS = 60
+_MAX_WRITTEN_CLASSES = 8
+_MAX_DRAWN_FITS = 25
 _SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 
 
@@ -60,7 +60,7 @@ def confusion_matrices(methods: Mapping[str, Outcomes], classes: Sequence[str]) 
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1e-12)
         edges = np.arange(len(classes) + 1) - 0.5
         panel.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1)
-        if len(classes) <= _MOST_WRITTEN_CLASSES:
+        if len(classes) <= _MAX_WRITTEN_CLASSES:
             for (row, column), share in np.ndenumerate(shares):
                 count = f"{counts[row, column]:,.1f}".removesuffix(".0")
                 colour, size = "white" if share > 0.6 else "black", min(8, 26 / len(classes))
@@ -98,7 +98,7 @@ def patient_strips(
             panel.plot(x[labels == c], own[labels == c], **point_style(c, len(x)))
         panel.set(xlim=(-1, len(order)), ylim=(-0.08, 1.08), xticks=[], yticks=[0, 0.5, 1])
         panel.set_title(wrapped(name, 100), loc="left", pad=2)
-    if len(order) <= _MOST_NAMED_PATIENTS:
+    if len(order) <= _MAX_NAMED_PATIENTS:
         axes[-1].set_xticks(range(len(order)), [codes[p] for p in order], rotation=90, size=6)
     axes[-1].set_xlabel("Patients")
     positive = classes[next(iter(methods.values())).positive]
@@ -112,7 +112,7 @@ def learning_curves(methods: Mapping[str, Sequence[list[dict[str, float]]]]) -> 
     figure, axes = panels(list(methods))
     sides = {"train/loss": "Training", "val/loss": "Validation"}
     for panel, fits in zip(axes, methods.values(), strict=True):
-        for epochs in fits[:_MOST_DRAWN_FITS]:
+        for epochs in fits[:_MAX_DRAWN_FITS]:
             for index, key in enumerate(sides):
                 losses = [epoch.get(key, np.nan) for epoch in epochs]
                 style = (point_style if len(losses) == 1 else line_style)(index)

@@ -22,8 +22,8 @@ from octdl.report.pictures import Picture
 from octdl.report.section import Section
 
 _SHOWN_MISTAKES = 4
-_MOST_ILLUSTRATED = 3  # protocols
-_MOST_REASONS = 20
+_MAX_ILLUSTRATED = 3  # protocols
+_MAX_REASONS = 20
 
 
 def write_page(results: Results, codes: Codes, folder: Path) -> None:
@@ -38,7 +38,7 @@ def write_page(results: Results, codes: Codes, folder: Path) -> None:
     main = [x for x in sections if not x.leaky or any(run.name not in honest for run in x.runs)]
     page = _Page(results, codes, figure_folder)
     with house_style():
-        illustrated = {x.protocol: page.illustrations(x) for x in main[:_MOST_ILLUSTRATED]}
+        illustrated = {x.protocol: page.illustrations(x) for x in main[:_MAX_ILLUSTRATED]}
     write_text(folder / "table.tex", "\n".join(x.methods_table().latex(_caption(x)) for x in main))
     write_html(
         folder / "report.html",
@@ -145,7 +145,7 @@ def _reasons(left_out: pd.DataFrame, codes: Codes) -> list[str]:
     """The commonest reasons for leaving rows out, each with whose rows they were."""
     groups = sorted(left_out.groupby("reason")["patient"], key=lambda group: -len(group[1]))
     lines = []
-    for reason, patients in groups[:_MOST_REASONS]:
+    for reason, patients in groups[:_MAX_REASONS]:
         whose = sorted({codes.of_patient[name] for name in patients if name})
         who = ", ".join(whose) if len(whose) <= 8 else counted(len(whose), "patient")
         rows = counted(len(patients), "row") + f" of {who}" * bool(whose)

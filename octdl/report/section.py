@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from octdl.data.disease import Positive
+from octdl.data.labels.disease import Positive
 from octdl.evaluation.outcomes import Outcomes
 from octdl.report.content import Results, Run
 from octdl.report.formatting import (
@@ -23,9 +23,9 @@ from octdl.report.formatting import (
 
 CHOSEN = "Chosen within each fold"
 
-_MOST_DRAWN = 12
-_MOST_PAIRS = 15
-_MOST_FOLD_COLUMNS = 6
+_MAX_DRAWN = 12
+_MAX_PAIRS = 15
+_MAX_FOLD_COLUMNS = 6
 _SCHEMES = {
     "kfold": "{folds}-fold cross-validation by {by}",
     "holdout": "random holdout by {by} ({folds} per seed)",
@@ -99,7 +99,7 @@ class Section:
     @property
     def drawn(self) -> list[Run]:
         """The methods that get figures."""
-        return self.runs[:_MOST_DRAWN]
+        return self.runs[:_MAX_DRAWN]
 
     @property
     def outcomes(self) -> dict[str, Outcomes]:
@@ -194,7 +194,7 @@ class Section:
             (
                 {"Method": a, "Minus": b} | dict(cells(pairs[a, b]))
                 for a, b in sorted(pairs, key=lambda pair: [names.index(name) for name in pair])
-                if len(pairs) <= _MOST_PAIRS or a == names[0]
+                if len(pairs) <= _MAX_PAIRS or a == names[0]
             ),
             names=2,
         )
@@ -203,7 +203,7 @@ class Section:
         by_fit = self.rows("folds", metric="balanced_accuracy")
         by_fit = by_fit.set_index(["method", "seed", "fold"])["value"].to_dict()
         fits = sorted({key[1:] for key in by_fit})
-        in_columns = len(fits) <= _MOST_FOLD_COLUMNS and len({seed for seed, _ in fits}) == 1
+        in_columns = len(fits) <= _MAX_FOLD_COLUMNS and len({seed for seed, _ in fits}) == 1
         rows = []
         for run in self.runs:
             row: dict[str, Cell | str] = {"Method": _name(run)}

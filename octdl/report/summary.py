@@ -9,9 +9,9 @@ import rich.table
 from rich import box
 from rich.console import Console
 
-from octdl.data.disease import Positive
-from octdl.data.intake import Loaded
-from octdl.data.table import LabelTable
+from octdl.data.labels.disease import Positive
+from octdl.data.labels.table import LabelTable
+from octdl.data.scans.loading import ScanSet
 from octdl.errors import listing
 from octdl.report.audit import TITLES
 from octdl.report.formatting import Cell, Table, counted, estimate, in_words, number
@@ -51,7 +51,7 @@ def print_summary(
             _print(console, title, inflation_table(rows, classes, positive))
 
 
-def data_summary(table: LabelTable, loaded: Loaded, findings: pd.DataFrame) -> str:
+def data_summary(table: LabelTable, loaded: ScanSet, findings: pd.DataFrame) -> str:
     scans = loaded.scans
     counts = ", ".join(f"{name} {n:,}" for name, n in scans.groupby("label").size().items())
     whose = counted(scans["patient"].nunique(), "patient" if table.has_patients else "volume")

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from octdl.data.cells import Source
+from octdl.data.labels.source import Source
 from octdl.errors import FitError, InputError, listing
 from octdl.progress import say
-from octdl.study import launching
-from octdl.study.fits import Fit
-from octdl.study.folder import StudyFolder
-from octdl.study.job import Job, job_from
-from octdl.study.overrides import Running, running_of
-from octdl.study.planning import Plan, plan
-from octdl.study.receipts import Receipt
-from octdl.study.results import Study
-from octdl.study.sweep import make_jobs
-from octdl.study.worker import Failure, Worker, failure_of
+from octdl.study.config.job import Job, job_from
+from octdl.study.config.overrides import Running, running_of
+from octdl.study.config.sweep import make_jobs
+from octdl.study.results.study import Study
+from octdl.study.running import launching
+from octdl.study.running.planning import PlannedFits, plan
+from octdl.study.running.worker import Failure, Worker, failure_of
+from octdl.study.storage.fits import Fit
+from octdl.study.storage.folder import StudyFolder
+from octdl.study.storage.stamp import Stamp
 
 
 def train(
@@ -45,8 +45,8 @@ def train(
     study, before = StudyFolder(Path(out)), StudyFolder(Path(earlier)) if earlier else None
     running, overrides = running_of(overrides)
     source = Source.of(data, pattern, labels)
-    receipt = Receipt(study, source, overrides, [multirun, leak_check, str(earlier)])
-    if not repeat and receipt.holds():
+    stamp = Stamp(study, source, overrides, [multirun, leak_check, str(earlier)])
+    if not repeat and stamp.holds():
         say("0 fits to run: they are finished, and the report is current.")
         return Study(out)
     jobs = _recorded_jobs(before, overrides) if repeat else make_jobs(overrides, multirun=multirun)
@@ -59,7 +59,7 @@ def train(
         Study(out).report()
     _raise(failures, len(planned.fits))
     if not repeat:
-        receipt.write(fit for fit, _ in planned.fits)
+        stamp.write(fit for fit, _ in planned.fits)
     return Study(out)
 
 
@@ -77,7 +77,9 @@ def _recorded_jobs(earlier: StudyFolder | None, overrides: Sequence[str]) -> lis
     return [job_from(config) for config in distinct.values()]
 
 
-def _run_missing(planned: Plan, study: StudyFolder, running: Running) -> list[tuple[Fit, Failure]]:
+def _run_missing(
+    planned: PlannedFits, study: StudyFolder, running: Running
+) -> list[tuple[Fit, Failure]]:
     missing = [task for task in planned.fits if not study.fits.is_finished(task[0])]
     names = ", ".join(dict.fromkeys(fit.name for fit, _ in planned.fits))
     say(f"{names}: {len(missing)} of {len(planned.fits)} fits to run.")

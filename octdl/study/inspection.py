@@ -9,11 +9,11 @@ import pandas as pd
 
 from octdl.data.audit.findings import audit
 from octdl.data.bands import OpenBand
-from octdl.data.cells import Source
-from octdl.data.disease import as_positive, disease_classes
-from octdl.data.intake import Intake
+from octdl.data.labels.disease import as_positive, disease_classes
+from octdl.data.labels.source import Source
 from octdl.data.layouts import layout_from
-from octdl.data.store import Store
+from octdl.data.scans.loading import ScanLoader
+from octdl.data.scans.store import Store
 from octdl.errors import InputError
 from octdl.files import write_csv
 from octdl.outputs import Outputs
@@ -22,8 +22,8 @@ from octdl.report.audit import write_inspection
 from octdl.report.summary import data_summary, disease_summary
 from octdl.scratch import scratch_for_scans
 from octdl.settings import checked
-from octdl.study.overrides import composed
-from octdl.study.settings import JobSettings
+from octdl.study.config.overrides import composed
+from octdl.study.config.settings import JobSettings
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def inspect(
     outputs.check_free(["inspect.html", "scans.csv", "findings.csv"])
     with scratch_for_scans(folder) as cache:
         store = Store(cache, settings.data.surface)
-        loaded = Intake(table.rows, store, settings.data).load(tolerant=True)
+        loaded = ScanLoader(table.rows, store, settings.data).load(tolerant=True)
         findings = audit(loaded, table.unmatched)
         if band:
             layout = band.candidates(loaded.bscans)[0]

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octdl.data.cells import Source
-from octdl.data.spelling import patient_keys
-from octdl.data.table import read_label_table
+from octdl.data.labels.source import Source
+from octdl.data.labels.spelling import patient_keys
+from octdl.data.labels.table import read_label_table
 from octdl.errors import InputError
 
 

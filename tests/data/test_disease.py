@@ -1,6 +1,6 @@
 import pytest
 
-from octdl.data.disease import disease_classes
+from octdl.data.labels.disease import disease_classes
 from octdl.errors import InputError
 
 

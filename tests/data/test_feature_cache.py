@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from helpers import stored
 
-from octdl.data import feature_cache
-from octdl.data.feature_cache import FeatureCache
+from octdl.data.scans import feature_cache
+from octdl.data.scans.feature_cache import FeatureCache
 
 
 @pytest.mark.parametrize("seed", range(3))

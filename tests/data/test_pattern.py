@@ -1,7 +1,7 @@
 import pytest
 
-from octdl.data.cells import Source
-from octdl.data.table import read_label_table
+from octdl.data.labels.source import Source
+from octdl.data.labels.table import read_label_table
 from octdl.errors import InputError
 
 

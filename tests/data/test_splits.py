@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octdl.data.splits import SplitSettings, check_splits, groups_of, make_splits
+from octdl.data.splits.folds import SplitSettings, check_splits, groups_of, make_splits
 from octdl.errors import InputError
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from octdl.data.cells import Source
-from octdl.data.spelling import is_ditto, name_key
-from octdl.data.table import read_label_table
+from octdl.data.labels.source import Source
+from octdl.data.labels.spelling import is_ditto, name_key
+from octdl.data.labels.table import read_label_table
 from octdl.errors import InputError
 
 CLEAN = "path,label,patient\ns/a.png,normal,NB\ns/b.png,tumour,007\ns/c.png,tumour,007\n"

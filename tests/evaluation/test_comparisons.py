@@ -6,7 +6,7 @@ import pytest
 from helpers import outcomes
 
 from octdl.evaluation.comparisons import (
-    Measured,
+    Performance,
     best_on_validation,
     comparison_table,
     holm,
@@ -17,7 +17,7 @@ from octdl.evaluation.outcomes import joined
 
 
 def compared(**methods):
-    table = comparison_table({name: Measured(x) for name, x in methods.items()}, "bscan")
+    table = comparison_table({name: Performance(x) for name, x in methods.items()}, "bscan")
     return table.set_index(["metric", "method", "against"]).sort_index()
 
 
@@ -66,7 +66,7 @@ def test_srd_ranks_folds_against_their_best_figures():
 def test_each_fold_chooses_for_itself():
     good, poor = outcomes(patients=30, skill=9), outcomes(patients=30, skill=0)
     a, b = (
-        Measured(joined([good.take(wins), poor.take(~wins)]))
+        Performance(joined([good.take(wins), poor.take(~wins)]))
         for wins in (good.fold == 1, good.fold != 1)
     )
     assert best_on_validation({"a": a, "b": b}).tolist() == list("babbab")

@@ -10,8 +10,8 @@ from sklearn import metrics as reference
 
 from octdl.evaluation import curves
 from octdl.evaluation.aggregation import has_one_label, mean_by_unit, numbered, units_by_level
+from octdl.evaluation.decisions import decisions, results_by_level
 from octdl.evaluation.intervals import estimates
-from octdl.evaluation.judgement import decisions, judged_by_level
 from octdl.evaluation.tables import metric_table, operating_point_table
 
 
@@ -128,7 +128,7 @@ def score_table(role, patients, labels, scores):
 
 
 def judged(*sides):
-    return judged_by_level(decisions(pd.concat(sides), [1]), [1])["bscan"]
+    return results_by_level(decisions(pd.concat(sides), [1]), [1])["bscan"]
 
 
 def test_thresholds_ignore_the_test_rows():

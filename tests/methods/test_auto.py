@@ -11,12 +11,12 @@ from scipy.special import softmax
 
 import octdl
 from octdl.data.bands import Band, OpenBand, bulk_intensities
-from octdl.data.scans import LabelledScans
+from octdl.data.scans.bscan import LabelledScans
 from octdl.methods.auto.calibration import calibration
 from octdl.methods.auto.encoders import middle_layer
 from octdl.methods.auto.method import Auto
 from octdl.methods.auto.plan import NO_HEAD, Plan, heads_left_out, rows_to_learn_from
-from octdl.study.overrides import composed
+from octdl.study.config.overrides import composed
 
 OPEN = OpenBand(depth_px=None, width_px=None, tiles=None)
 SCORES = ["p_normal", "p_tumour"]

@@ -16,7 +16,7 @@ from octdl.data.datamodule import FoldDataModule
 from octdl.errors import InputError
 from octdl.methods import hardware, training
 from octdl.methods.base import Monitor
-from octdl.study.job import make_job
+from octdl.study.config.job import make_job
 
 BOTH = pytest.mark.parametrize("quick", [QUICK_RESNET, QUICK_XCEPTION], ids=["resnet", "xception"])
 GPU = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None

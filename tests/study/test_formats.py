@@ -91,6 +91,6 @@ def test_only_todays_models_clip_hot_pixels(released):
 
 
 def test_a_released_study_takes_no_fits_that_would_use_other_frames(released, monkeypatch):
-    monkeypatch.setattr("octdl.data.store.without_hot_pixels", np.copy)
+    monkeypatch.setattr("octdl.data.scans.store.without_hot_pixels", np.copy)
     with pytest.raises(octdl.InputError, match="--from"):
         octdl.train(released / "data", released / "study", ["method=contours", "split.folds=2"])

@@ -13,14 +13,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import octdl
 from octdl.cli import main
-from octdl.data import store
+from octdl.data.scans import store
 from octdl.data.simulate import simulate
 from octdl.methods.handcrafted.contours import Contours
 from octdl.methods.neural import NeuralMethod
 from octdl.methods.training import Training
-from octdl.study import launching
-from octdl.study.fits import Fits
-from octdl.study.sweep import make_jobs
+from octdl.study.config.sweep import make_jobs
+from octdl.study.running import launching
+from octdl.study.storage.fits import Fits
 
 SWEEP = ["method=contours,dft", "seed=0,1", "split.folds=2"]
 

@@ -1,1 +1,1 @@
-"""What is wrong with a data set, before anything is trained on it."""
+"""Step 3: find copies, shortcuts and flawed scans."""

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from octdl.data.audit.crops import crop_candidates
-from octdl.data.scans import BLANK, Bscan
+from octdl.data.scans.bscan import BLANK, Bscan
 from octdl.imaging.fingerprint import FLIPS, SIDE, flip_masks, likeness, overlap, trimmed_to_match
 from octdl.progress import in_parallel
 
 _BANDS = 128
 _LOWEST_FREQUENCY = 4
-_MOST_DIFFERING_BITS = 0.3
-_MOST_CANDIDATES = 3  # for one B-scan, and for one pair of files
-_LEAST_OVERLAP = 0.25  # of the smaller B-scan, so that a console's inset is not enough
+_MAX_DIFFERING_BITS = 0.3
+_MAX_CANDIDATES = 3  # for one B-scan, and for one pair of files
+_MIN_OVERLAP = 0.25  # of the smaller B-scan, so that a console's inset is not enough
 # Two patients share no speckle, but one patient's neighbouring frames share much of it.
-_LEAST_LIKENESS = {"two patients": 0.6, "one patient": 0.88, "one volume": 0.97}
+_MIN_LIKENESS = {"two patients": 0.6, "one patient": 0.88, "one volume": 0.97}
 
 
 def find_copies(scans: pd.DataFrame, bscans: Sequence[Bscan], quality: np.ndarray) -> pd.DataFrame:
@@ -39,13 +39,13 @@ def find_copies(scans: pd.DataFrame, bscans: Sequence[Bscan], quality: np.ndarra
     a, b = rows[pairs["a"]], rows[pairs["b"]]
     a, b = np.where(source[a] < source[b], [a, b], [b, a])
     pairs = pairs.assign(first=a, second=b).sort_values("distance", kind="stable")
-    pairs = pairs.groupby([source[pairs["first"]], source[pairs["second"]]]).head(_MOST_CANDIDATES)
+    pairs = pairs.groupby([source[pairs["first"]], source[pairs["second"]]]).head(_MAX_CANDIDATES)
     patient, volume, path = (scans[name].to_numpy() for name in ("patient", "volume", "path"))
 
     shapes = np.array([bscans[row].volume.shape[1:] for row in rows.tolist()]).reshape(-1, 2)
     crops = crop_candidates(quality["landmarks"][rows], shapes, owner[rows])
     crops = crops.assign(first=rows[crops["a"]], second=rows[crops["b"]])
-    crops = crops.groupby([source[crops["first"]], source[crops["second"]]]).head(_MOST_CANDIDATES)
+    crops = crops.groupby([source[crops["first"]], source[crops["second"]]]).head(_MAX_CANDIDATES)
 
     def is_copy(pair: Sequence[int]) -> bool:
         a, b, flip, *offset = pair
@@ -53,7 +53,7 @@ def find_copies(scans: pd.DataFrame, bscans: Sequence[Bscan], quality: np.ndarra
         if path[a] == path[b] and first.frame == second.frame:  # two parts of one frame
             return False
         kind = "one volume" if volume[a] == volume[b] else "one patient"
-        least = _LEAST_LIKENESS[kind if patient[a] == patient[b] else "two patients"]
+        least = _MIN_LIKENESS[kind if patient[a] == patient[b] else "two patients"]
         frames = first.volume.pixels()[first.frame], second.volume.pixels()[second.frame]
         return _look_alike(frames[0], np.flip(frames[1], FLIPS[flip]), offset, least)
 
@@ -71,7 +71,7 @@ def _look_alike(first: np.ndarray, second: np.ndarray, offset: list[int], least:
     """Where they overlap at `offset`, or else as wholes that one may have lost a margin of."""
     if offset:
         shared = overlap(first, second, offset)
-        is_large = shared[0].size >= _LEAST_OVERLAP * min(first.size, second.size)
+        is_large = shared[0].size >= _MIN_OVERLAP * min(first.size, second.size)
         return is_large and likeness(*shared) >= least
     if likeness(first, second) >= least:
         return True
@@ -109,7 +109,7 @@ def _candidates(prints: np.ndarray, owner: np.ndarray) -> np.ndarray:
     table = table[table[:, 2].argsort(kind="stable")]
     ends = pd.Series(table[:, :2].ravel())
     places = ends.groupby(ends).cumcount().to_numpy().reshape(-1, 2)
-    closest = places.min(axis=1, initial=_MOST_CANDIDATES) < _MOST_CANDIDATES
+    closest = places.min(axis=1, initial=_MAX_CANDIDATES) < _MAX_CANDIDATES
     # However many equal ones a leader has, each of its nearest others stays.
     return table[closest | (owners[group][np.searchsorted(textured, table[:, :2])] < 0).any(axis=1)]
 
@@ -133,4 +133,4 @@ def _near_pairs(prints: np.ndarray, owners: np.ndarray) -> Iterator[np.ndarray]:
             a, b = order[:-gap], order[gap:]
             a, b = pair = np.stack([a, b])[:, (keys[a] == keys[b]) & (owners[a] != owners[b])]
             differing = np.bitwise_count(words[a] ^ words[b]).sum(axis=1)
-            yield pair[:, differing <= _MOST_DIFFERING_BITS * len(bits)]
+            yield pair[:, differing <= _MAX_DIFFERING_BITS * len(bits)]

@@ -8,9 +8,9 @@ import pandas as pd
 from octdl.imaging.fingerprint import FLIPS
 
 _BANDS = 16
-_MOST_DIFFERING_BITS = 12  # of a pattern's 64
-_LEAST_VOTES = 2
-_MOST_CANDIDATES = 3  # for one B-scan
+_MAX_DIFFERING_BITS = 12  # of a pattern's 64
+_MIN_VOTES = 2
+_MAX_CANDIDATES = 3  # for one B-scan
 
 
 def crop_candidates(landmarks: np.ndarray, shapes: np.ndarray, owner: np.ndarray) -> pd.DataFrame:
@@ -31,9 +31,9 @@ def crop_candidates(landmarks: np.ndarray, shapes: np.ndarray, owner: np.ndarray
         columns = {"a": scan[first], "b": scan[second], "flip": flip, "top": top, "left": left}
         matches.append(pd.DataFrame(columns))
     votes = pd.concat(matches).value_counts().rename("votes").reset_index()
-    best = votes[votes["votes"] >= _LEAST_VOTES].drop_duplicates(["a", "b"])
+    best = votes[votes["votes"] >= _MIN_VOTES].drop_duplicates(["a", "b"])
     rank = np.minimum(best.groupby("a").cumcount(), best.groupby("b").cumcount())
-    return best[rank < _MOST_CANDIDATES]
+    return best[rank < _MAX_CANDIDATES]
 
 
 def _alike(patterns: np.ndarray, owners: np.ndarray) -> Iterator[np.ndarray]:
@@ -48,6 +48,6 @@ def _alike(patterns: np.ndarray, owners: np.ndarray) -> Iterator[np.ndarray]:
         order = (keys - (buckets << index_bits)).astype(np.int64)
         ordered = patterns[order]
         for gap in (1, 2, 3):
-            is_near = np.bitwise_count(ordered[:-gap] ^ ordered[gap:]) <= _MOST_DIFFERING_BITS
+            is_near = np.bitwise_count(ordered[:-gap] ^ ordered[gap:]) <= _MAX_DIFFERING_BITS
             a, b = order[:-gap][is_near], order[gap:][is_near]
             yield np.stack([a, b])[:, owners[a] != owners[b]]

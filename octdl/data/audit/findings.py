@@ -9,9 +9,9 @@ from numpy.lib.recfunctions import repack_fields
 
 from octdl.data.audit.copies import find_copies
 from octdl.data.audit.shortcuts import find_shortcuts
-from octdl.data.cells import SIZES, Unmatched
-from octdl.data.intake import Loaded
-from octdl.data.scans import BLANK, NO_TISSUE, OTHER_SCALE, Bscan
+from octdl.data.labels.source import SIZES, Unmatched
+from octdl.data.scans.bscan import BLANK, NO_TISSUE, OTHER_SCALE, Bscan
+from octdl.data.scans.loading import ScanSet
 from octdl.imaging.quality import QUALITY
 
 COLUMNS = (
@@ -19,8 +19,8 @@ COLUMNS = (
     *("frame", "other_frame", "patient", "other_patient"),
 )
 
-_MOST_SATURATED = 0.2
-_LEAST_SUPPORT = 0.7
+_MAX_SATURATED = 0.2
+_MIN_SUPPORT = 0.7
 _MESSAGES = {
     "blank": "It has one value throughout, and is neither trained on nor scored.",
     "intensity": "Its values are on another scale than the other scans', so it is neither trained "
@@ -33,7 +33,7 @@ _MESSAGES = {
 }
 
 
-def audit(loaded: Loaded, unmatched: Unmatched) -> pd.DataFrame:
+def audit(loaded: ScanSet, unmatched: Unmatched) -> pd.DataFrame:
     """One row per finding, with `COLUMNS`, the gravest kinds first."""
     scans, measured = loaded.scans, measurements_of(loaded.bscans)
     numbers = {x: measured["quality"][x] for x in QUALITY.names or () if not QUALITY[x].shape}
@@ -82,8 +82,8 @@ def _flaws(scans: pd.DataFrame, bscans: Sequence[Bscan], measured: np.ndarray) -
         "no_tissue": flaws == NO_TISSUE,
         "circular": measured["circular"],
         "upside_down": measured["upside_down"],
-        "saturated": measured["quality"]["saturated"] > _MOST_SATURATED,
-        "surface": measured["quality"]["support"] < _LEAST_SUPPORT,
+        "saturated": measured["quality"]["saturated"] > _MAX_SATURATED,
+        "surface": measured["quality"]["support"] < _MIN_SUPPORT,
     }
     kinds = np.select(list(flawed.values()), list(flawed), "")
     for kind, message in _MESSAGES.items():
@@ -93,7 +93,7 @@ def _flaws(scans: pd.DataFrame, bscans: Sequence[Bscan], measured: np.ndarray) -
             yield {"kind": kind, "path": path, "frame": first, "patient": patient, "message": text}
 
 
-def _unknown_sizes(described: pd.DataFrame, loaded: Loaded) -> Iterator[dict]:
+def _unknown_sizes(described: pd.DataFrame, loaded: ScanSet) -> Iterator[dict]:
     for name, common in zip(SIZES, loaded.pixel_um, strict=True):
         if common and (count := described["path"][described[name].isna()].nunique()):
             message = (

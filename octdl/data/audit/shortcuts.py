@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from octdl.data.dealing import deal
+from octdl.data.splits.stratify import assign_folds
 from octdl.evaluation.aggregation import balanced
 from octdl.evaluation.intervals import estimates
 from octdl.evaluation.outcomes import Outcomes
@@ -19,8 +19,8 @@ CLUES = {
 }
 
 _FOLDS = 5
-_MOST_FRAMES = 10  # for one patient and class; more tell little
-_MOST_LEAVES_PER_CLASS = 3
+_MAX_FRAMES = 10  # for one patient and class; more tell little
+_MAX_LEAVES_PER_CLASS = 3
 
 
 def find_shortcuts(described: pd.DataFrame) -> Iterator[str]:
@@ -28,12 +28,12 @@ def find_shortcuts(described: pd.DataFrame) -> Iterator[str]:
 
     `described` has `patient`, `label` and the columns in `CLUES` for each B-scan.
     """
-    rows = described.sample(frac=1, random_state=0).groupby(["patient", "label"]).head(_MOST_FRAMES)
+    rows = described.sample(frac=1, random_state=0).groupby(["patient", "label"]).head(_MAX_FRAMES)
     patient, label = (rows[name].factorize(sort=True)[0] for name in ("patient", "label"))
     has_class = pd.crosstab(patient, label).to_numpy() > 0
     if (has_class.sum(axis=0) > 1).sum() < 2:
         return
-    fold = deal(has_class, _FOLDS, np.random.default_rng(0))[patient]
+    fold = assign_folds(has_class, _FOLDS, np.random.default_rng(0))[patient]
     for clue, columns in CLUES.items():
         # Only order matters to a tree, and words get one.
         x = np.column_stack([rows[name].factorize(sort=True)[0] for name in columns])
@@ -65,7 +65,7 @@ def _tested(x: np.ndarray, label: np.ndarray, patient: np.ndarray, fold: np.ndar
     weights = balanced(outcomes.weights, label)
     for test in (fold == number for number in np.unique(fold)):
         tree = DecisionTreeClassifier(
-            max_leaf_nodes=_MOST_LEAVES_PER_CLASS * classes,
+            max_leaf_nodes=_MAX_LEAVES_PER_CLASS * classes,
             min_weight_fraction_leaf=0.1 / classes,
             random_state=0,
         )

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from octdl.evaluation.aggregation import balanced_weights
 
 _PRIOR_PATIENTS = 1.0  # the pull towards changing nothing, which matters only with few patients
-_LEAST_SHARPNESS = 0.05  # so that scores keep their order even if they seem useless
+_MIN_SHARPNESS = 0.05  # so that scores keep their order even if they seem useless
 
 
 class Calibration(NamedTuple):
@@ -31,7 +31,5 @@ def calibration(logits: np.ndarray, labels: np.ndarray, patients: np.ndarray) ->
         own = log_softmax(values[0] * logits + values[1:], axis=1)[np.arange(len(labels)), labels]
         return pull * np.sum((values - unchanged) ** 2) - weights @ own
 
-    best = minimize(
-        loss, unchanged, bounds=[(_LEAST_SHARPNESS, None), *[(None, None)] * class_count]
-    )
+    best = minimize(loss, unchanged, bounds=[(_MIN_SHARPNESS, None), *[(None, None)] * class_count])
     return Calibration(float(best.x[0]), best.x[1:], best.fun)

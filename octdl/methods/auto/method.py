@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from octdl.data.bands import bulk_intensities
 from octdl.data.crops import network_input
 from octdl.data.datamodule import FoldDataModule
-from octdl.data.scans import Bscan, LabelledScans
+from octdl.data.scans.bscan import Bscan, LabelledScans
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import balanced_weights
 from octdl.files import write_json, write_text
@@ -35,7 +35,7 @@ from octdl.methods.modules import FromPixels, save_weights
 from octdl.methods.scorer import DIVERGED, Scores
 from octdl.methods.trainer import build_trainer, device_of, run_trainer
 from octdl.networks.detectors import Heads
-from octdl.progress import Report, say, within
+from octdl.progress import ProgressCallback, progress_between, say
 
 _TILES_AT_ONCE = 6
 _TILES_FOR_MOMENTS = 64
@@ -86,16 +86,18 @@ class Auto(PatchScorer, Method[AutoSettings]):
             self._encoder, name = self._encoders.started(plan.input_size)
             whole = len(rows) == len(usable)
             self.adopt(Fitted(plan=plan, intensity=intensity, learnt_from_all=whole, encoder=name))
-            report = within(monitor.report, number / len(plans), (number + 1) / len(plans))
+            progress = progress_between(
+                monitor.progress, number / len(plans), (number + 1) / len(plans)
+            )
             own = known.take(rows), left_out[rows]
-            curves = self._train(*own, data.seed, replace(monitor, report=report))
+            curves = self._train(*own, data.seed, replace(monitor, progress=progress))
             tried.append((self._calibrate(*own), self.fitted, self._encoder, self.heads, curves))
         _, self.fitted, self._encoder, self.heads, self._curves = min(tried, key=lambda x: x[0])
         if self.fitted.plan not in (announced := self.shared.setdefault("plans", set())):
             announced.add(self.fitted.plan)
             say(f"The plan: {self.fitted.plan}")
 
-    def score_validation(self, scans: Sequence[Bscan], report: Report) -> Scores:
+    def score_validation(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
         """Each by the one head that has not seen its patient."""
 
         def by_its_head(row: int, patches: np.ndarray) -> np.ndarray:
@@ -103,7 +105,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
                 return np.full(self.class_count, np.nan)
             return self.heads.calibrated(self._logits(patches)[head]).cpu().numpy()
 
-        return self.scored_by(by_its_head, scans, report)
+        return self.scored_by(by_its_head, scans, progress)
 
     def encode(self, views: Sequence[np.ndarray], limits: tuple[float, float]) -> np.ndarray:
         network, size = self._encoder.network, self._encoder.size
@@ -154,7 +156,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
     ) -> list[dict[str, float]]:
         """Make new heads and train them. Returns the learning curves."""
         trainer = build_trainer(self.trainer_arguments, logger=monitor.logger)
-        examples = self._examples(data, left_out, seed, monitor.report)
+        examples = self._examples(data, left_out, seed, monitor.progress)
         training = HeadTraining(self.heads, examples, self.settings, monitor, seed)
         run_trainer(trainer, training, self.trainer_arguments)
         self.heads.to(self._device, torch.float32).eval()
@@ -167,7 +169,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
         return Heads(channels, self.class_count, **shape).to(self._device)
 
     def _examples(
-        self, data: LabelledScans, left_out: np.ndarray, seed: int, report: Report
+        self, data: LabelledScans, left_out: np.ndarray, seed: int, progress: ProgressCallback
     ) -> Examples:
         """Also makes the heads, which keep the mean and SD of the patches."""
         self._encoder.to(self._device)
@@ -178,7 +180,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
         parts = patches.split(counts.tolist(), dim=1)
         for done, (scan, part) in enumerate(zip(data.scans, parts, strict=True)):
             # The first fold does this for all, so its pace says nothing about the time left.
-            report(0, f"encoding B-scan {done + 1:,} of {len(parts):,}")
+            progress(0, f"encoding B-scan {done + 1:,} of {len(parts):,}")
             part.copy_(torch.from_numpy(self.patches(scan)).flatten(2, 3))
 
         torch.manual_seed(seed)

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from octdl.data.bands import VIEWS, Band, OpenBand, lots
-from octdl.data.dealing import deal
+from octdl.data.bands import VIEWS, Band, OpenBand, hash_keys
 from octdl.data.layouts import Side
-from octdl.data.scans import Bscan, LabelledScans
+from octdl.data.scans.bscan import Bscan, LabelledScans
+from octdl.data.splits.stratify import assign_folds
 from octdl.settings import Settings
 
 NO_HEAD = -1
 
-_MOST_ZOOM = 2
+_MAX_ZOOM = 2
 _PATCHES_ON_CPU, _PATCHES_ON_GPU = 2**19, 2**20  # to learn from, in one view
-_LEAST_COST_PATCHES = 64  # a smaller tile is no quicker
+_MIN_COST_PATCHES = 64  # a smaller tile is no quicker
 _SQUEEZE = 2  # columns are averaged this much more than rows, since layers lie along them
 _VIEWS_OF_MANY = 2
 
@@ -66,10 +66,10 @@ def candidate_plans(
     plans = []
     for band in settings.roi.candidates(scans):
         sides = band.depth_px, band.width_px / _SQUEEZE
-        zoom = min(stride_px * sqrt(settings.most_patches / np.prod(sides)), _MOST_ZOOM)
+        zoom = min(stride_px * sqrt(settings.most_patches / np.prod(sides)), _MAX_ZOOM)
         rows, columns = (max(round(side * zoom / stride_px), 1) * stride_px for side in sides)
         size = settings.input_size or (rows, columns)
-        patches = max(size[0] * size[1] // stride_px**2, _LEAST_COST_PATCHES)
+        patches = max(size[0] * size[1] // stride_px**2, _MIN_COST_PATCHES)
         budget = _PATCHES_ON_GPU if device_type == "cuda" else _PATCHES_ON_CPU
         most_tiles = settings.most_tiles or budget // patches
         many = sum(map(band.tile_count, scans)) > most_tiles
@@ -83,7 +83,7 @@ def candidate_plans(
 def rows_to_learn_from(data: LabelledScans, plan: Plan) -> np.ndarray:
     """Up to `most_tiles`. Classes take turns, and so do the patients within each."""
     rows = pd.DataFrame({"label": data.labels, "patient": data.units["patient"]})
-    rows = rows.iloc[lots(data.scans).argsort(kind="stable")]
+    rows = rows.iloc[hash_keys(data.scans).argsort(kind="stable")]
     for group in (["label", "patient"], ["label"]):
         rows = rows.iloc[rows.groupby(group).cumcount().argsort(kind="stable")]
     tiles = np.cumsum([plan.roi.tile_count(data.scans[row]) for row in rows.index])
@@ -98,6 +98,6 @@ def heads_left_out(data: LabelledScans, heads: int, seed: int) -> np.ndarray:
     """
     _, patient = np.unique(data.units["patient"], return_inverse=True)
     has_class = pd.crosstab(patient, data.labels).to_numpy() > 0
-    head = deal(has_class, heads, np.random.default_rng(seed))
+    head = assign_folds(has_class, heads, np.random.default_rng(seed))
     head[has_class[:, has_class.sum(axis=0) == 1].any(axis=1)] = NO_HEAD
     return head[patient]

@@ -8,14 +8,14 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field
 
-from octdl.data.feature_cache import cached_array
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
+from octdl.data.scans.feature_cache import cached_array
 from octdl.files import read_json
 from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.outlines import Outlines, along
 from octdl.methods.auto.plan import Plan
 from octdl.methods.scorer import Scorer, Scores, by_column
-from octdl.progress import Report
+from octdl.progress import ProgressCallback
 from octdl.settings import Settings, checked
 
 _WINDOWS_PER_TILE = 8  # for the picture of scores along a B-scan
@@ -63,16 +63,19 @@ class PatchScorer(Scorer):
         recipe = [self.code_digest, self.fitted.encoder, plan.roi.model_dump(), plan.views, limits]
         return cached_array(scan, recipe, compute, keep=keep)
 
-    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
-        return self.scored_by(lambda row, patches: self.probabilities(patches), scans, report)
+    def score(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
+        return self.scored_by(lambda row, patches: self.probabilities(patches), scans, progress)
 
     def scored_by(
-        self, rule: Callable[[int, np.ndarray], np.ndarray], scans: Sequence[Bscan], report: Report
+        self,
+        rule: Callable[[int, np.ndarray], np.ndarray],
+        scans: Sequence[Bscan],
+        progress: ProgressCallback,
     ) -> Scores:
         """`rule` takes a scan's row and one view of its patches."""
         scores = np.full((len(scans), self.fitted.plan.views, self.class_count), np.nan)
         for row, scan in enumerate(scans):
-            report(row / len(scans), "scoring")
+            progress(row / len(scans), "scoring")
             if not scan.flaw:
                 views = self.patches(scan, keep=self.fitted.learnt_from_all)
                 scores[row] = [rule(row, view.astype(np.float32)) for view in views]

@@ -95,7 +95,7 @@ class HeadTraining(LightningModule):
         self.curves.append({name: loss for name, loss in losses if np.isfinite(loss)})
         self.log_dict(self.curves[-1])
         done = self.global_step / max(self.trainer.estimated_stepping_batches, 1)
-        self._monitor.report(done, f"epoch {self.current_epoch + 1}")
+        self._monitor.progress(done, f"epoch {self.current_epoch + 1}")
 
     def teardown(self, stage: str) -> None:
         """Free the patches now. Lightning's cycles of references would keep them for a while."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 _BLOCK_ROWS = 1024  # bounds the distance matrix
-_MOST_SEEDS = 5000  # more than the paper had; it keeps the search linear in the rows
+_MAX_SEEDS = 5000  # more than the paper had; it keeps the search linear in the rows
 
 
 def synthetic_rows(
@@ -16,8 +16,8 @@ def synthetic_rows(
     if not wanted or len(members) == 1:
         return x[members[:1].repeat(wanted)], minority
     seeds = members
-    if len(members) > _MOST_SEEDS:
-        seeds = rng.choice(members, _MOST_SEEDS, replace=False)
+    if len(members) > _MAX_SEEDS:
+        seeds = rng.choice(members, _MAX_SEEDS, replace=False)
     among_all, among_own = nearest_neighbours(x, seeds, members, neighbours)
     weights = np.mean(y[among_all] != minority, axis=1)
     weights = weights if weights.any() else np.ones(len(seeds))

@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 from safetensors.numpy import load_file, save
 
-from octdl.data.feature_cache import FeatureCache
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
+from octdl.data.scans.feature_cache import FeatureCache
 from octdl.files import read_json, write_bytes, write_json
 from octdl.imaging.intensity import IntensityMap
 from octdl.methods.base import Method, Monitor, SettingsT
 from octdl.methods.scorer import Scores
-from octdl.progress import Report
+from octdl.progress import ProgressCallback
 
 if TYPE_CHECKING:
     from octdl.data.datamodule import FoldDataModule
 
-Model = dict[str, np.ndarray]
+Arrays = dict[str, np.ndarray]
 """All that was learnt. Arrays load without pickle, and in any version of any library."""
 
 
@@ -30,14 +30,14 @@ class HandcraftedMethod(Method[SettingsT]):
     feature_settings: ClassVar[Collection[str]]
     """The settings that change the features. Variants that differ only in others share them."""
 
-    model: Model
+    model: Arrays
 
     @abstractmethod
     def features_of(self, scan: Bscan) -> pd.Series:
         """The scan's named features, from `self.pixels_of(scan)`."""
 
     @abstractmethod
-    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Model:
+    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Arrays:
         """Fit to the features of `data.train`, one row per B-scan."""
 
     @abstractmethod
@@ -68,11 +68,11 @@ class HandcraftedMethod(Method[SettingsT]):
     def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
         # Folds agree on a rounded range, so they can share features that none was fitted for.
         self.intensity = data.intensity.rounded()
-        monitor.report(0, "fitting")
+        monitor.progress(0, "fitting")
         features = self.feature_table(data.train.scans)
         self.model = self.learn(features, data)
 
-    def score(self, scans: Sequence[Bscan], report: Report) -> Scores:
+    def score(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
         scores = self.scores_of(self.feature_table(scans))
         return scores.unscored_where(np.array([bool(scan.flaw) for scan in scans]))
 
@@ -89,12 +89,12 @@ class HandcraftedMethod(Method[SettingsT]):
         self.model = load_file(folder / "model.safetensors")
 
 
-def nested(prefix: Any, model: Model) -> Model:
+def nested(prefix: Any, model: Arrays) -> Arrays:
     """`model` as a named part of a larger one."""
     return {f"{prefix}/{name}": array for name, array in model.items()}
 
 
-def part(prefix: Any, model: Model) -> Model:
+def part(prefix: Any, model: Arrays) -> Arrays:
     """Undo `nested`."""
     start = f"{prefix}/"
     return {name.removeprefix(start): x for name, x in model.items() if name.startswith(start)}

@@ -16,10 +16,10 @@ from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
 from octdl.evaluation.thresholds import best_threshold
-from octdl.methods.handcrafted.base import Model
+from octdl.methods.handcrafted.base import Arrays
 from octdl.settings import Settings
 
-_MOST_SVM_ROWS = 10_000  # its time grows with the square; five features need no more
+_MAX_SVM_ROWS = 10_000  # its time grows with the square; five features need no more
 
 
 class ClassifierSettings(Settings):
@@ -29,19 +29,19 @@ class ClassifierSettings(Settings):
 
 
 class Classifier(NamedTuple):
-    fit: Callable[[np.ndarray, np.ndarray, ClassifierSettings, int], Model]
+    fit: Callable[[np.ndarray, np.ndarray, ClassifierSettings, int], Arrays]
     """From standardised features, whether each row is diseased, the settings and a seed."""
-    probability: Callable[[Model, np.ndarray], np.ndarray]
+    probability: Callable[[Arrays, np.ndarray], np.ndarray]
 
 
 def _with_ones(x: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(x)), x])
 
 
-def _fit_svm(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+def _fit_svm(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Arrays:
     rng = np.random.default_rng(seed)
     classes = (rng.permutation(np.flatnonzero(y == side)) for side in (False, True))
-    rows = np.sort(np.concatenate([members[: _MOST_SVM_ROWS // 2] for members in classes]))
+    rows = np.sort(np.concatenate([members[: _MAX_SVM_ROWS // 2] for members in classes]))
     svm = SVC(C=settings.svm_c, kernel="poly", degree=2, gamma=1, coef0=1, class_weight="balanced")
     vectors = _with_ones(svm.fit(x[rows], y[rows]).support_vectors_)
     # The sum of (1 + x·v)² over the support vectors is one quadratic form.
@@ -50,22 +50,24 @@ def _fit_svm(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: i
     return {"form": form}
 
 
-def _svm(model: Model, x: np.ndarray) -> np.ndarray:
+def _svm(model: Arrays, x: np.ndarray) -> np.ndarray:
     return expit(np.sum(_with_ones(x) @ model["form"] * _with_ones(x), axis=1))
 
 
-def _fit_neighbours(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+def _fit_neighbours(
+    x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int
+) -> Arrays:
     count = np.array(min(settings.neighbours, len(x)))
     return {"points": x, "diseased": y, "count": count}
 
 
-def _neighbours(model: Model, x: np.ndarray) -> np.ndarray:
+def _neighbours(model: Arrays, x: np.ndarray) -> np.ndarray:
     _, nearest = KDTree(model["points"]).query(x, range(1, model["count"].item() + 1))
     weights = compute_sample_weight("balanced", model["diseased"])
     return np.average(model["diseased"][nearest], axis=1, weights=weights[nearest])
 
 
-def _fit_forest(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+def _fit_forest(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Arrays:
     forest = RandomForestClassifier(
         settings.trees, class_weight="balanced", random_state=seed, n_jobs=-1
     )
@@ -81,7 +83,7 @@ def _fit_forest(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed
     }
 
 
-def _forest(model: Model, x: np.ndarray) -> np.ndarray:
+def _forest(model: Arrays, x: np.ndarray) -> np.ndarray:
     x = x.astype(np.float32)  # as scikit-learn compares them
     nodes = np.tile(model["roots"], (len(x), 1))
     while (inner := np.nonzero(model["feature"][nodes] >= 0))[0].size:
@@ -91,7 +93,7 @@ def _forest(model: Model, x: np.ndarray) -> np.ndarray:
     return model["probability"][nodes].mean(axis=1)
 
 
-def _fit_logistic(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+def _fit_logistic(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Arrays:
     model = LogisticRegression(class_weight="balanced", max_iter=1000)
     # scikit-learn 1.10 replaces C with its inverse, alpha.
     unpenalised = {"alpha": 0} if "alpha" in model.get_params() else {"C": np.inf}
@@ -99,14 +101,14 @@ def _fit_logistic(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, se
     return {"weights": np.append(fitted.intercept_, fitted.coef_)}
 
 
-def _fit_threshold(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Model:
+def _fit_threshold(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Arrays:
     """Disease lies on the side where its training mean does."""
     sign = 1 if x[y].mean() >= x[~y].mean() else -1
     threshold = best_threshold(sign * x[:, 0], y, compute_sample_weight("balanced", y))
     return {"weights": np.array([-threshold, sign])}
 
 
-def _linear(model: Model, x: np.ndarray) -> np.ndarray:
+def _linear(model: Arrays, x: np.ndarray) -> np.ndarray:
     return expit(_with_ones(x) @ model["weights"])
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.features.contours import AXIAL_UM, BAND_ROWS, contours
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
 from octdl.methods.handcrafted.base import (
+    Arrays,
     HandcraftedMethod,
-    Model,
     contrasts,
     joined,
     mean_and_sd,
@@ -62,7 +62,7 @@ class Contours(HandcraftedMethod[ContoursSettings]):
         surface = along(scan.surface())
         return Outlines(surface, [below(surface, int(_band_rows(scan)[-1]) + 1)])
 
-    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Model:
+    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Arrays:
         x = features[self.settings.features].to_numpy(np.float64)
         mean, sd = mean_and_sd(x)
         classes = contrasts(len(data.classes), data.positive)

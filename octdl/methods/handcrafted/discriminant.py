@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from octdl.evaluation.thresholds import best_threshold
-from octdl.methods.handcrafted.base import Model, mean_and_sd
+from octdl.methods.handcrafted.base import Arrays, mean_and_sd
 
 
 def fisher_system(x: np.ndarray, y: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +45,7 @@ def polynomial_terms(scores: np.ndarray, degree: int) -> np.ndarray:
 
 def fit_polynomial(
     scores: np.ndarray, y: np.ndarray, real_rows: int, degree: int, ridge: float
-) -> Model:
+) -> Arrays:
     """Project the family scores' terms, and threshold for the best accuracy on the real rows."""
     model = {"low": scores.min(axis=0), "high": scores.max(axis=0), "degree": np.array(degree)}
     terms = _terms(model, scores)
@@ -57,12 +57,12 @@ def fit_polynomial(
     return model | {"weights": weights / spread, "threshold": np.array(threshold / spread)}
 
 
-def polynomial_probability(model: Model, scores: np.ndarray) -> np.ndarray:
+def polynomial_probability(model: Arrays, scores: np.ndarray) -> np.ndarray:
     """The logistic function of the distance from the threshold, in training SDs."""
     return expit(_terms(model, scores) @ model["weights"] - model["threshold"])
 
 
-def _terms(model: Model, scores: np.ndarray) -> np.ndarray:
+def _terms(model: Arrays, scores: np.ndarray) -> np.ndarray:
     """Ratios explode near zero, so each score's training range goes to [1, 2] first."""
     span = model["high"] - model["low"]
     mapped = 1 + np.clip((scores - model["low"]) / np.where(span > 0, span, np.inf), 0, 1)

@@ -8,10 +8,10 @@ from pydantic import Field, PositiveInt
 from scipy.spatial import KDTree
 
 from octdl import features as feature
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.ribbon import flattened_tissue, ribbon_surface
-from octdl.methods.handcrafted.base import HandcraftedMethod, Model, mean_and_sd
+from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, mean_and_sd
 from octdl.settings import Settings
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
         depth_px = len(pixels) if "morphology" in settings.features else settings.texture_rows
         return Outlines(surface := along(rows, columns), [below(surface, depth_px)])
 
-    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Model:
+    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Arrays:
         return fit_neighbour(features.to_numpy(np.float64), data.train.labels)
 
     def probabilities(self, features: pd.DataFrame) -> np.ndarray:
@@ -79,7 +79,7 @@ class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
         return {"separability J": self.model["separability"].item()}
 
 
-def fit_neighbour(features: np.ndarray, labels: np.ndarray) -> Model:
+def fit_neighbour(features: np.ndarray, labels: np.ndarray) -> Arrays:
     """Whiten by the covariance's pseudo-inverse, after which Mahalanobis distance is Euclidean."""
     mean, sd = mean_and_sd(features)
     standardised = (features - mean) / sd
@@ -95,7 +95,7 @@ def fit_neighbour(features: np.ndarray, labels: np.ndarray) -> Model:
     }
 
 
-def nearest_distances(model: Model, features: np.ndarray) -> np.ndarray:
+def nearest_distances(model: Arrays, features: np.ndarray) -> np.ndarray:
     """`[row, class]`: the distance to each class's nearest training scan."""
     points = (features - model["mean"]) @ model["whitening"]
     trees = (KDTree(model["points"][model["labels"] == c]) for c in np.unique(model["labels"]))

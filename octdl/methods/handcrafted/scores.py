@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from octdl.data.scans import Bscan
+from octdl.data.scans.bscan import Bscan
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import LEVELS
 from octdl.features import dispersion, spectral, tile_features
@@ -16,8 +16,8 @@ from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
 from octdl.methods.handcrafted.adasyn import synthetic_rows
 from octdl.methods.handcrafted.base import (
+    Arrays,
     HandcraftedMethod,
-    Model,
     contrasts,
     joined,
     mean_and_sd,
@@ -72,7 +72,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         field, _ = flatten(ascans, scan.surface(), self._band_px(scan), np.nan)
         return pd.concat([features, spectral(field), dispersion(field)])
 
-    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Model:
+    def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Arrays:
         values, self._names = features.to_numpy(), features.columns
         mean, sd = mean_and_sd(values)
         standardised = values - mean
@@ -151,7 +151,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         label: int,
         data: "FoldDataModule",
         rng: np.random.Generator,
-    ) -> Model:
+    ) -> Arrays:
         """One class against the rest."""
         settings, truth = self.settings, data.train.labels == label
         synthetic, minority = synthetic_rows(real, truth, settings.neighbours, rng)

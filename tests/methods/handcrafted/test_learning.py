@@ -96,7 +96,7 @@ def test_adasyn_balances_where_the_classes_meet():
 
 
 def test_adasyn_searches_around_a_bounded_number_of_rows(monkeypatch):
-    monkeypatch.setattr(adasyn, "_MOST_SEEDS", 12)
+    monkeypatch.setattr(adasyn, "_MAX_SEEDS", 12)
     searched, search = [], adasyn.nearest_neighbours
     monkeypatch.setattr(
         adasyn, "nearest_neighbours", lambda *x: searched.append(len(x[1])) or search(*x)

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import octdl
 from octdl.data.simulate import simulate
 from octdl.methods.handcrafted.contours import Contours
-from octdl.study.job import make_job
+from octdl.study.config.job import make_job
 
 COLUMN_COUNTS = {
     "morphology": 10,

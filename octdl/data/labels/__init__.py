@@ -1,0 +1,1 @@
+"""Step 1: read and check the label table."""

@@ -1,0 +1,79 @@
+"""Reading labels and patients from the names of folders and files."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+
+from octdl.data.scans.store import CACHE_TAG
+from octdl.errors import InputError
+from octdl.io.readers import format_of
+from octdl.outputs import files_written_in
+
+_TOKEN = re.compile(r"(\{\w+\}|\*\*/|\*|\?)")
+_WILDCARDS = {"**/": "(?:[^/]+/)*", "*": "[^/]*", "?": "[^/]"}
+_SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_STUDY_FOLDERS = ("cache", "fits", "report_figures", "earlier_results")
+
+
+def fields_of(pattern: str) -> list[str]:
+    return list(dict.fromkeys(name.lower() for name in re.findall(r"\{(\w+)\}", pattern)))
+
+
+def matches(folder: Path, pattern: str) -> tuple[pd.DataFrame, list[str]]:
+    """The `path` and fields of each scan or folder of frames that matches, and the other scans."""
+    expression = _expression(pattern)
+    rows, strays = {}, []
+    for file in scan_files(folder):
+        for path in (file, PurePosixPath(file).parent.as_posix()):
+            if path != "." and (match := expression.fullmatch(unicodedata.normalize("NFC", path))):
+                rows[path] = {name: text.strip() for name, text in match.groupdict().items()}
+                break
+        else:
+            strays.append(file)
+    if not rows:
+        example = f" One is {strays[0]}." if strays else ""
+        raise InputError(f"No scan in {folder} matches --pattern {pattern}.{example}")
+    return pd.DataFrame(list(rows.values()), list(rows), dtype=str).assign(path=list(rows)), strays
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    """A field takes as little as it can, and `*` as much. Case does not matter."""
+    # Windows' cmd hands on single quotes.
+    text = unicodedata.normalize("NFC", pattern.strip("'").replace("\\", "/"))
+    parts, seen = [], set()
+    for token in _TOKEN.split(text.removeprefix("./").rstrip("/")):
+        if name := "".join(re.findall(r"^\{([^\W\d]\w*)\}$", token.lower())):
+            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>[^/]+?)")
+            seen.add(name)
+        elif re.search("[{}]", token):
+            raise InputError(f"--pattern {pattern} has a stray brace. A field is like {{patient}}.")
+        else:
+            parts.append(_WILDCARDS.get(token, re.escape(token)))
+    return re.compile("".join(parts), re.IGNORECASE)
+
+
+def scan_files(folder: Path) -> Iterator[str]:
+    """Hidden files aside, and octdl's own output."""
+
+    def fail(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
+
+    folder = folder.resolve()
+    results = files_written_in(folder.parent)  # this may be its `pictures`
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
+        here = Path(parent)
+        loops = here.is_symlink() and here.parent.resolve().is_relative_to(here.resolve())
+        if loops or CACHE_TAG in files:
+            folders.clear()
+            continue
+        results |= files_written_in(here) if any(x.startswith(".") for x in files) else set()
+        is_study = "study.json" in files and "sources.csv" in files
+        skipped = (*_SYSTEM_FOLDERS, *_STUDY_FOLDERS) if is_study else _SYSTEM_FOLDERS
+        folders[:] = sorted(x for x in folders if not x.startswith(".") and x not in skipped)
+        for file in (here / name for name in sorted(files) if not name.startswith(".")):
+            if file not in results and format_of(file):
+                yield file.relative_to(folder).as_posix()

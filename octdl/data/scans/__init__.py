@@ -1,0 +1,1 @@
+"""Step 2: decode the scans, find their surfaces and keep both in a cache."""

@@ -1,0 +1,1 @@
+"""Step 4: split the patients into folds."""

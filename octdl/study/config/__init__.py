@@ -1,0 +1,1 @@
+"""Step 1: turn a command's settings into jobs."""

@@ -1,0 +1,1 @@
+"""Step 3: turn finished fits into tables and a report."""

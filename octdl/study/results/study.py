@@ -1,0 +1,155 @@
+"""A study's results, built from its finished fits alone."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from octdl.data.labels.disease import Positive
+from octdl.errors import InputError
+from octdl.evaluation.tables import with_class_names
+from octdl.files import write_csv
+from octdl.progress import say
+from octdl.report.codes import Codes
+from octdl.report.content import Cohort, Results, Run
+from octdl.settings import as_list
+from octdl.study.results.predictions import prediction_tables
+from octdl.study.results.runs import checked_fits, read_runs, splits_of, unfinished
+from octdl.study.results.subgroups import subgroup_columns, subgroup_results
+from octdl.study.results.tables import (
+    inflation_table,
+    led_by,
+    tables_of_protocol,
+    tables_of_run,
+    with_srd,
+)
+from octdl.study.storage.folder import RESULT_TABLES, StudyFolder
+
+
+class Study:
+    """The results in a study folder, as DataFrames."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path)
+        self._folder = StudyFolder(self.path)
+        description = self._folder.description()
+        self.classes: list[str] = description["classes"]
+        self.positive: Positive = description["positive"]
+        """The disease class, a list if there are several, or None if the names settle none."""
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Any of the result tables, by its file's name without `.csv`. Empty if there is none."""
+        if name not in (*RESULT_TABLES, "findings"):
+            raise InputError(f"There is no table {name}. A study has: {', '.join(RESULT_TABLES)}.")
+        file = f"{name}.csv"
+        return self._folder.table(file) if self._folder.holds(file) else pd.DataFrame()
+
+    @cached_property
+    def splits(self) -> pd.DataFrame:
+        return self.table("splits")
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        return self.table("predictions")
+
+    @cached_property
+    def group_predictions(self) -> pd.DataFrame:
+        return self.table("group_predictions")
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return self.table("metrics")
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        return self.table("comparisons")
+
+    def report(self, by: Sequence[str] = ()) -> "Study":
+        """Rebuild the tables and the page, with figures for each value of the columns in `by`.
+
+        Needs neither the scans nor the cache. Returns the study as it is then.
+        """
+        folder = self._folder
+        with folder.lock():
+            fits, scans = checked_fits(folder), folder.table("scans.csv")
+            columns = subgroup_columns(folder, scans, as_list(by))
+            splits = splits_of(folder, fits)
+            description, missing = folder.description(), unfinished(folder, fits)
+            for (protocol, name), seeds in missing.items():
+                say(f"Not done: {name}, {protocol}: {'; '.join(seeds)}.")
+            begun = {(fit.protocol, fit.name) for fit in fits}
+            cohort = Cohort(
+                classes=description["classes"],
+                positive=description["positive"],
+                scans=scans,
+                left_out_counts=description["left_out"],
+                left_out=folder.left_out(),
+                has_patients=description["has_patients"],
+                findings=folder.findings(),
+                cache=folder.cache,
+                secret=description["data_digest"],
+                reserved=_reserved(scans, splits),
+                absent=[
+                    f"{name} ({protocol})" for protocol, name in sorted(missing.keys() - begun)
+                ],
+            )
+            runs, parts = [], [("splits", splits)]
+            for run, decided in read_runs(folder, fits, scans, splits):
+                runs.append(run)
+                for name, table in prediction_tables(decided, scans, self.classes).items():
+                    parts.append((name, tagged(led_by(table, method=run.name), run)))
+            with folder.outputs("report").replacing() as draft:
+                write_results(draft, cohort, runs, columns, parts, RESULT_TABLES)
+        return Study(self.path)
+
+
+def write_results(
+    folder: Path,
+    cohort: Cohort,
+    runs: list[Run],
+    subgroup_cells: pd.DataFrame,
+    parts: list[tuple[str, pd.DataFrame]],
+    names: Sequence[str],
+) -> None:
+    """Write the page and the tables in `names`, which `parts` adds to, into an empty folder."""
+    from octdl.report import page  # Matplotlib is slow to import
+
+    if not (runs := [run for run in runs if run.levels]):
+        raise InputError("Every test scan so far is blank, without tissue or too small to score.")
+    named = pd.concat([cohort.scans, cohort.left_out[cohort.left_out["patient"] != ""]])
+    codes = Codes(named, cohort.secret)
+    parts = [*parts, ("key", codes.key)]
+    for run in runs:
+        parts += [(name, tagged(led_by(x, method=run.name), run)) for name, x in tables_of_run(run)]
+    for _, group in groupby(runs, lambda run: run.protocol):
+        leakiest = max(own := list(group), key=lambda run: run.leaky)
+        parts += [(name, tagged(table, leakiest)) for name, table in tables_of_protocol(own)]
+    for run, table in subgroup_results(runs, subgroup_cells, cohort.scans, codes):
+        parts.append(("subgroups", tagged(led_by(table, method=run.name), run)))
+
+    tables = {}
+    for name in dict(parts):
+        same = [part for key, part in parts if key == name]
+        table = pd.concat([x for x in same if len(x)] or same, ignore_index=True)
+        tables[name] = with_class_names(table, cohort.classes) if "class" in table else table
+    tables["metrics"] = with_srd(tables["metrics"], tables["folds"])
+    if len(inflation := inflation_table(tables["metrics"])):
+        tables["inflation"] = inflation
+    for name in names:
+        if name in tables:
+            write_csv(folder / f"{name}.csv", tables[name])
+    page.write_page(Results(**vars(cohort), runs=runs, tables=tables), codes, folder)
+
+
+def _reserved(scans: pd.DataFrame, splits: pd.DataFrame) -> dict[str, int]:
+    return {
+        str(protocol): scans["patient"].nunique() - patients
+        for protocol, patients in splits.groupby("protocol")["patient"].nunique().items()
+    }
+
+
+def tagged(table: pd.DataFrame, run: Run) -> pd.DataFrame:
+    return table.assign(protocol=run.protocol, leaky=run.leaky)

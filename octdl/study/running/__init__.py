@@ -1,0 +1,1 @@
+"""Step 2: plan the fits that the jobs ask for, and run them."""

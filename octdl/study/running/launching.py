@@ -1,0 +1,117 @@
+"""Where fits run: in this process, in several side by side, or through one of Hydra's launchers."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from octdl.errors import InputError, first_line
+from octdl.files import read_json
+from octdl.progress import core_count, say
+from octdl.study.config.job import Job
+from octdl.study.config.overrides import hydra_launcher
+from octdl.study.running.worker import run_listed, write_tasks
+from octdl.study.storage.fits import Fit
+from octdl.study.storage.folder import StudyFolder
+
+Tasks = Sequence[tuple[Fit, Job]]
+
+_TASKS = "tasks.json"
+_POLL_S = 5
+
+
+def visible_gpus(tasks: Tasks) -> list[str]:
+    """The GPUs to share out: none if no fit can use one, or if the settings pick the device."""
+    trainers = [job.settings.trainer for _, job in tasks if job.method.uses_trainer]
+    if not trainers or any(
+        x["accelerator"] not in ("auto", "gpu", "cuda") or x["devices"] != 1 for x in trainers
+    ):
+        return []
+    from octdl.methods.hardware import gpu_problems  # which needs torch
+
+    problems, named = gpu_problems(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = named.split(",") if named else map(str, range(len(problems)))
+    return [name for name, problem in zip(names, problems, strict=False) if not problem]
+
+
+def run_side_by_side(study: StudyFolder, tasks: Tasks, processes: int, gpus: list[str]) -> None:
+    folder = _new_launch(study, tasks)
+    command = [sys.executable, "-m", "octdl.study.running.worker", study.path, folder / _TASKS]
+    shared = {"OMP_NUM_THREADS": str(max(core_count() // processes, 1))} | dict(os.environ)
+    shared["TTY_COMPATIBLE"] = "0"  # lines of progress, since bars would overwrite each other
+    workers = []
+    try:
+        for number in range(processes):
+            own = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
+            workers.append(subprocess.Popen(command, env=shared | own))  # type: ignore[arg-type]
+        for worker in workers:
+            worker.wait()
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def run_by_launcher(study: StudyFolder, tasks: Tasks, overrides: Sequence[str]) -> None:
+    """One job per fit that is not queued already. Returns once all have left the queue."""
+    on_slurm = any(x.startswith("hydra/launcher=") and "slurm" in x for x in overrides)
+    wanted = {study.fits.folder_of(fit) for fit, _ in tasks}
+
+    def queued() -> set[Path]:
+        return wanted & _in_slurms_queue(study) if on_slurm else set()
+
+    if earlier := queued():
+        say(f"Fits in the queue already: {len(earlier)}. Ctrl-C leaves them there.")
+    if own := [task for task in tasks if study.fits.folder_of(task[0]) not in earlier]:
+        folder = _new_launch(study, own)
+        work = partial(_run_job, str(study.path.resolve()), str(folder.resolve() / _TASKS))
+        say(f"Submitting {len(own)} fits. Their logs go to {folder}.")
+        with hydra_launcher(overrides, folder, work) as launcher:
+            try:
+                launcher.launch([[f"+task={index}"] for index in range(len(own))], 0)
+            except Exception as error:  # also raised for the first job that dies, as others go on
+                if not any(folder.rglob("*_submitted.pkl")):
+                    raise InputError(f"No fit could be submitted: {first_line(error)}.") from error
+    while queued():
+        time.sleep(_POLL_S)
+    for fit, _ in tasks:
+        with study.fits.lock(fit):  # which a job that still runs holds
+            pass
+
+
+def _run_job(study: str, file: str, config: Any) -> None:
+    run_listed(study, file, config.task)
+
+
+def _new_launch(study: StudyFolder, tasks: Tasks) -> Path:
+    """Its folder's name is also that of its jobs."""
+    folder = study.launches / f"octdl-{uuid4().hex[:8]}"
+    write_tasks(folder / _TASKS, tasks)
+    return folder
+
+
+def _in_slurms_queue(study: StudyFolder) -> set[Path]:
+    """The folders of the fits that Slurm has waiting or running."""
+    names = [folder.name for folder in study.launches.glob("octdl-*")]
+    if not shutil.which("squeue"):
+        raise InputError("This machine has no Slurm: squeue is not on the PATH.")
+    if not names:
+        return set()
+    command = ["squeue", "--noheader", "--array", "--format=%j %K", f"--name={','.join(names)}"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise InputError(f"Slurm does not say which fits are queued: {done.stderr.strip()}")
+    jobs = [line.split() for line in done.stdout.splitlines()]
+    listed = {name: read_json(study.launches / name / _TASKS) for name in dict(jobs)}
+    return {
+        # A launch of one fit is no array.
+        study.fits.folder_of(Fit(**listed[name][int(index) if index.isdigit() else 0]["fit"]))
+        for name, index in jobs
+    }

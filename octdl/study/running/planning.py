@@ -1,0 +1,173 @@
+"""From jobs to the fits that they ask for: check everything, then store, audit and split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from octdl.data.audit.findings import audit
+from octdl.data.labels.disease import Positive, as_positive, disease_classes
+from octdl.data.labels.source import Source
+from octdl.data.labels.table import LabelTable
+from octdl.data.scans.loading import ScanLoader, ScanSet
+from octdl.data.scans.store import Store
+from octdl.data.splits.folds import Links, check_splits, make_splits, reserved_patients
+from octdl.errors import InputError
+from octdl.methods.bundle import seen_key
+from octdl.progress import say
+from octdl.report.summary import data_summary, disease_summary
+from octdl.settings import as_list
+from octdl.study.config.job import Job, job_from
+from octdl.study.storage import consistency, inheritance
+from octdl.study.storage.fits import Fit
+from octdl.study.storage.folder import StudyFolder
+
+# The other `data.*` settings decide what the study's data are.
+_OWN_TO_A_JOB = {"surface", "frame_step", "workers"}
+
+
+@dataclass(frozen=True)
+class PlannedFits:
+    fits: list[tuple[Fit, Job]]
+    loaded: dict[str, ScanSet]
+    """By `Job.surface_key`."""
+
+
+def plan(
+    jobs: Sequence[Job],
+    source: Source,
+    study: StudyFolder,
+    earlier: StudyFolder | None,
+    *,
+    elsewhere: bool,
+) -> PlannedFits:
+    """A mistake that needs no scans to be seen is refused before anything is written.
+
+    If the fits run `elsewhere`, this machine need not have their device.
+    """
+    _check_one_data_set(jobs)
+    if earlier:
+        inheritance.check_can_inherit(study, earlier)
+    table = min(jobs, key=lambda job: job.settings.split.by != "patient").settings.label_table(
+        source
+    )
+    if len(table.classes) < 2:
+        raise InputError(f"{source.file} has only the class {table.classes[0]}; two are needed.")
+    _check_jobs(jobs, table, study, elsewhere)
+
+    loaded, links = _load_data(jobs, table, study, earlier)
+    data_digest, fits = study.description()["data_digest"], {}
+    counts: dict[tuple[str, int], int] = {}
+    for job in jobs:
+        run = job.protocol(table.rows), job.settings.seed
+        if run not in counts:
+            counts[run] = _split(job, *run, loaded[job.surface_key], links, study)
+        for fold in _wanted_folds(job, counts[run]):
+            fits[job.name, *run, fold] = job.fit(table.rows, fold, data_digest), job
+    for fit, _ in fits.values():
+        study.fits.mark_planned(fit)
+        if damaged := study.fits.reopen_if_damaged(fit):
+            say(f"{damaged} is damaged, so its fit runs again.")
+    return PlannedFits(list(fits.values()), loaded)
+
+
+def _check_one_data_set(jobs: Sequence[Job]) -> None:
+    first, *others = (job.settings.data.model_dump(exclude=_OWN_TO_A_JOB) for job in jobs)
+    if key := next((key for other in others for key in first if other[key] != first[key]), None):
+        raise InputError(f"A study has one data.{key}. Give each of its values another --out.")
+
+
+def _check_jobs(
+    jobs: Sequence[Job], table: LabelTable, study: StudyFolder, elsewhere: bool
+) -> None:
+    counts: dict[tuple[str, int], int] = {}
+    by_name: dict[str, dict[str, Fit]] = {}
+    prepared = set()
+    for job in jobs:
+        settings, sample = job.settings, job.fit(table.rows, 0, "")
+        if (run := (sample.protocol, settings.seed)) not in counts and settings.split.by != "bscan":
+            counts[run] = study.fold_count(*run) or (
+                make_splits(table.rows, settings.split, settings.seed)["fold"].nunique()
+            )
+        others = by_name.setdefault(job.name, {})
+        if sample.protocol not in others:
+            consistency.check_name(
+                job.name, sample.protocol, job.identity, study.fits.claims(job.name)
+            )
+        consistency.check_name(job.name, sample.protocol, job.identity, others.values())
+        others[sample.protocol] = sample
+        folds = _wanted_folds(job, counts[run]) if run in counts else None
+        done = folds and all(
+            study.fits.is_finished(job.fit(table.rows, fold, "")) for fold in folds
+        )
+        if not done and job.name not in prepared:
+            prepared.add(job.name)
+            device = {"accelerator": "cpu", "devices": 1} if elsewhere else {}
+            job_from(job.config | {"trainer": settings.trainer | device}).method.prepare()
+
+
+def _wanted_folds(job: Job, count: int) -> list[int]:
+    if (fold := job.settings.fold) is not None and fold >= count:
+        raise InputError(f"There is no fold={fold}: this split has folds 0 to {count - 1}.")
+    return list(range(count)) if fold is None else [fold]
+
+
+def _load_data(
+    jobs: Sequence[Job], table: LabelTable, study: StudyFolder, earlier: StudyFolder | None
+) -> tuple[dict[str, ScanSet], Links]:
+    """Check that the data belong in the study, and only then read them into it and audit them."""
+    settings = jobs[0].settings.data
+    wanted = settings.positive and as_positive(disease_classes(table.classes, settings.positive))
+    loader = ScanLoader(table.rows, Store(study.cache, settings.surface), settings)
+    sources = loader.sources
+    consistency.check_data(study, table, sources)
+    known = set().union(*(job.method.seen_files() for job in jobs))
+    if known and (seen := known & set(map(seen_key, sources["digest"]))):
+        raise InputError(
+            f"method.weights comes from a study with {len(seen)} of these files, so they cannot "
+            "test what starts from it. Exclude their patients."
+        )
+    if earlier:
+        inheritance.inherit_cache(study, earlier, set(sources["digest"]))
+        wanted = wanted or _inherited_positive(earlier, table.classes)
+    loaded = loader.load()
+    if earlier and loaded.is_resampled:  # which gives scans other names in the cache
+        inheritance.inherit_cache(study, earlier, {x.stored.digest for x in loaded.bscans})
+    with study.lock():
+        consistency.check_data(study, table, sources)  # another command may have begun
+        kept = study.description()["positive"] if study.fits.exist() else None
+        positive = as_positive(disease_classes(table.classes, wanted or kept))
+        findings = audit(loaded, table.unmatched)
+        consistency.record_data(study, table, sources, loaded, settings, positive, findings)
+        if earlier:
+            inheritance.inherit_folds(study, earlier, sources)
+    say(f"{data_summary(table, loaded, findings)}\n{disease_summary(positive)}")
+    by_surface = {jobs[0].surface_key: loaded}
+    for job in jobs:
+        if job.surface_key not in by_surface:
+            by_surface[job.surface_key] = study.loaded(job.settings.data.surface.model_dump())
+    copies = findings.query("kind == 'duplicate' and patient != other_patient")
+    links = list(zip(copies["patient"], copies["other_patient"], strict=True))
+    return by_surface, links if settings.link_copies else []
+
+
+def _inherited_positive(earlier: StudyFolder, classes: list[str]) -> Positive:
+    """The earlier study's disease side, unless the names alone gave it and still give one."""
+    description = earlier.description()
+    before = as_list(description["positive"] or [])
+    if before == disease_classes(description["classes"]) and disease_classes(classes):
+        return None
+    return as_positive(before) if set(before) < set(classes) else None
+
+
+def _split(
+    job: Job, protocol: str, seed: int, loaded: ScanSet, links: Links, study: StudyFolder
+) -> int:
+    """Count the folds. They are saved on first use, so that every later method gets the same."""
+    split, in_use = job.settings.split, job.in_use(loaded.scans)
+    with study.lock():
+        if not study.fold_count(protocol, seed):
+            kept = study.inherited_splits(protocol, seed)
+            study.save_splits(protocol, seed, make_splits(in_use, split, seed, links, kept))
+    check_splits(splits := study.splits(protocol, seed), in_use, split, links)
+    if reserved := reserved_patients(in_use, split, links):
+        say(f"{protocol} leaves out the patients marked split=test: {len(reserved)}.")
+    return splits["fold"].nunique()

@@ -1,0 +1,1 @@
+"""The study folder, in which fits are kept."""
