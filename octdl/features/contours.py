@@ -8,12 +8,12 @@ NAMES = ("S1", "S2", "S3", "S4", "S5")
 BAND_ROWS = 100
 AXIAL_UM = 12.0
 
-_LINES = [19, 39, 59]  # L20, L40 and L60, which count from 1
+_LINES = [19, 39, 59]  # these are the paper's L20, L40 and L60, which count from 1
 _LINE_WEIGHTS = np.array([0.25, 0.5, 0.25])
 
 
 def contours(band: np.ndarray, window_px: int = 15) -> pd.Series:
-    """S1 to S5 of the 100 rows from the surface down, flattened, at 12 µm a row."""
+    """Compute S1 to S5 from the 100 flattened rows below the surface, at 12 µm per row."""
     band = np.asarray(band[:BAND_ROWS], np.float64)
     band = np.pad(band, ((0, BAND_ROWS - len(band)), (0, 0)), constant_values=np.nan)
     valid = ~np.isnan(band)
@@ -35,7 +35,7 @@ def _sd(values: np.ndarray) -> float:
 
 
 def _mean_local_sd(band: np.ndarray, valid: np.ndarray, window_px: int) -> float:
-    """As MATLAB's `stdfilt`: it divides by N - 1, and mirrors with the edge repeated."""
+    """Average the local SD of MATLAB's `stdfilt`, which divides by N - 1 and mirrors edges."""
     if not valid.any():
         return 0.0
     centred = np.where(valid, band - band[valid].mean(), 0)

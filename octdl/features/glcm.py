@@ -5,11 +5,11 @@ from numba import njit
 
 PROPERTIES = ("energy", "entropy", "correlation", "homogeneity", "inertia", "matlab_homogeneity")
 DIRECTIONS = {0: (0, 1), 45: (-1, 1), 90: (-1, 0), 135: (-1, -1)}
-"""The step in rows and columns, by angle in degrees."""
+"""Each angle in degrees maps to its step in rows and columns."""
 
 
 def glcm_properties(images: np.ndarray, levels: int, offsets: np.ndarray) -> np.ndarray:
-    """`PROPERTIES` as `[image, offset, property]`, of images in [0, 1] cut into `levels`."""
+    """Return `PROPERTIES` as `[image, offset, property]`, quantising [0, 1] into `levels`."""
     quantised = np.nan_to_num(np.clip(images * levels, 0, levels - 1), nan=-1).astype(np.int16)
     return _properties(np.ascontiguousarray(quantised), levels, np.asarray(offsets, np.int64))
 

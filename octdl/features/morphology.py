@@ -10,7 +10,7 @@ _MAX_ITERATIONS = 300
 
 
 def morphology(image: np.ndarray, regions: int = 2) -> pd.Series:
-    """Moments and relative area of each k-means region of intensity, brightest first.
+    """Compute the moments and relative area of each k-means intensity region, brightest first.
 
     In one dimension a region is a run of the sorted distinct values, so an iteration costs a
     binary search rather than a pass over the pixels. An empty region gives zeros.
@@ -28,14 +28,12 @@ def morphology(image: np.ndarray, regions: int = 2) -> pd.Series:
 
 
 def _kmeans_edges(values: np.ndarray, counts: np.ndarray, regions: int) -> np.ndarray:
-    """Where each region starts and ends among the sorted `values`."""
+    """Run k-means and return the boundaries of its regions as indices into sorted `values`."""
     pixels_before = np.append(0, counts.cumsum())
     sum_before = np.append(0, (values * counts).cumsum())
     ranks = (pixels_before[-1] - 1) * (2 * np.arange(regions) + 1) / (2 * regions)
-    below, above = (
-        values[pixels_before.searchsorted(whole, "right") - 1]
-        for whole in (np.floor(ranks), np.ceil(ranks))
-    )
+    below = values[pixels_before.searchsorted(np.floor(ranks), "right") - 1]
+    above = values[pixels_before.searchsorted(np.ceil(ranks), "right") - 1]
     centres, edges = below + (above - below) * (ranks % 1), np.empty(0, int)
     for _ in range(_MAX_ITERATIONS):
         previous, inner = edges, values.searchsorted((centres[1:] + centres[:-1]) / 2, "right")

@@ -11,27 +11,33 @@ import pandas as pd
 from scipy import fft
 
 from octdl.features.statistics import SUMMARIES, summarise
-from octdl.features.tiles import TILE_ROWS, TILE_WIDTHS, bright, tiles_of, with_a_whole_tile
+from octdl.features.tiles import (
+    TILE_ROWS,
+    TILE_WIDTHS,
+    bright_tiles,
+    ensure_whole_tile,
+    split_tiles,
+)
 from octdl.imaging.fringes import decibels
 
 _BANDINGS = (3, 5, 7, 15)
-_SAMPLES = 105  # which every banding divides
+_SAMPLES = 105  # every one of _BANDINGS divides this number
 _TINY = 1e-30
 
 
 def spectral(band: np.ndarray) -> pd.Series:
-    """3,400 features of the bright tiles' spectra, from the flattened band under the surface."""
-    band = with_a_whole_tile(np.asarray(band, np.complex128))
+    """Compute 3,400 features of the bright tiles' spectra in the flattened band of tissue."""
+    band = ensure_whole_tile(np.asarray(band, np.complex128))
     valid = ~np.isnan(band)
     brightness = np.where(valid, decibels(np.where(valid, band, 0)), np.nan)
     window = np.hanning(TILE_ROWS + 2)[1:-1, None]
     per_width = []
     for width in TILE_WIDTHS:
-        tiles = tiles_of(band, width) * window
-        # The mean power of the columns' transforms, from the 11×11 covariance of the rows.
+        tiles = split_tiles(band, width) * window
+        # The 11×11 covariance of the rows gives the mean power of the columns' transforms.
         covariance = tiles @ tiles.conj().swapaxes(1, 2) / width
         power = np.maximum((covariance.reshape(len(tiles), -1) @ _pair_waves()).real, _TINY)
-        spectra = power[bright(tiles_of(brightness, width))] / np.nanmean(power, axis=0)
+        spectra = power[bright_tiles(split_tiles(brightness, width))] / np.nanmean(power, axis=0)
         bands = [spectra.reshape(len(spectra), count, -1).mean(axis=2) for count in _BANDINGS]
         ratios = [np.divide(*(x[:, i] for i in np.triu_indices(x.shape[1], 1))) for x in bands]
         per_tile = np.column_stack([*bands, *ratios, cod_bandwidth(spectra)])
@@ -40,14 +46,14 @@ def spectral(band: np.ndarray) -> pd.Series:
 
 
 def cod_bandwidth(spectra: np.ndarray) -> np.ndarray:
-    """Per spectrum, the lag of the first minimum of its derivative's autocorrelation."""
+    """Return the lag of the first minimum in the autocorrelation of each spectrum's derivative."""
     correlation = _autocorrelation(np.diff(spectra, axis=1))
     rises = np.diff(correlation, axis=1, append=np.inf) >= 0
     return rises.argmax(axis=1)
 
 
 def dispersion(band: np.ndarray) -> pd.Series:
-    """Ten summaries of how speckle broadens from the band's top half to its bottom half.
+    """Compute ten summaries of how speckle broadens from the band's top half to its bottom half.
 
     Per group of 11 columns it is `w0 √(w² - w0²) / L` in pixels, which for a Gaussian pulse is
     proportional to the group velocity dispersion.
@@ -64,7 +70,7 @@ def dispersion(band: np.ndarray) -> pd.Series:
 
 
 def _speckle_width(intensity: np.ndarray) -> np.ndarray:
-    """Per group of `[group, column, row]`, the half-maximum width of the axial autocovariance."""
+    """Return the FWHM of the axial autocovariance for each group of `[group, column, row]`."""
     centred = intensity - intensity.mean(axis=(1, 2), keepdims=True)
     covariance = _autocorrelation(centred).mean(axis=1)
     excess = np.pad(covariance, ((0, 0), (0, 1))) - covariance[:, :1] / 2
@@ -80,7 +86,7 @@ def _autocorrelation(values: np.ndarray) -> np.ndarray:
 
 @cache
 def _pair_waves() -> np.ndarray:
-    """What each pair of a tile's rows adds to the power at each wavenumber."""
+    """Return what each pair of a tile's rows adds to the power at each wavenumber."""
     lags = np.subtract.outer(np.arange(TILE_ROWS), np.arange(TILE_ROWS)).reshape(-1, 1)
     return np.exp(-2j * np.pi * lags * np.arange(_SAMPLES) / _SAMPLES)
 

@@ -12,7 +12,7 @@ _ROUNDING = 1e-12  # values this close, relative to their size, are one value
 
 @njit(cache=True, nogil=True)
 def moments(ordered: np.ndarray, counts: np.ndarray) -> tuple[float, float, float, float]:
-    """Mean, SD, skewness and kurtosis of sorted values that occur `counts` times each."""
+    """Return the mean, SD, skewness and kurtosis of sorted values that occur `counts` times."""
     low, high = float(ordered[0]), float(ordered[-1])
     if high - low <= _ROUNDING * max(abs(low), abs(high)):
         return low, 0.0, 0.0, 0.0
@@ -22,7 +22,7 @@ def moments(ordered: np.ndarray, counts: np.ndarray) -> tuple[float, float, floa
         mean += counts[i] * ordered[i]
     mean /= total
     for i in range(len(ordered)):
-        deviation = (ordered[i] - mean) / (high - low)  # scaled, so that no power underflows
+        deviation = (ordered[i] - mean) / (high - low)  # scaling keeps the powers from underflowing
         square = counts[i] / total * deviation**2
         m2 += square
         m3 += square * deviation
@@ -31,17 +31,17 @@ def moments(ordered: np.ndarray, counts: np.ndarray) -> tuple[float, float, floa
 
 
 def summarise(rows: np.ndarray) -> np.ndarray:
-    """The `SUMMARIES` of each row. The mode is the centre of the fullest of 32 bins."""
+    """Return the `SUMMARIES` of each row. The mode is the centre of the fullest of 32 bins."""
     return _summarise_sorted(np.sort(np.ascontiguousarray(rows, np.float64), axis=1))
 
 
 @njit(cache=True, nogil=True)
 def _summarise_sorted(rows: np.ndarray) -> np.ndarray:
     summaries = np.empty((len(rows), len(SUMMARIES)))
-    once, bins = np.ones(rows.shape[1], np.int64), np.empty(_MODE_BINS, np.int64)
+    ones, bins = np.ones(rows.shape[1], np.int64), np.empty(_MODE_BINS, np.int64)
     for index in range(len(rows)):
         row = rows[index]
-        mean, sd, skewness, kurtosis = moments(row, once)
+        mean, sd, skewness, kurtosis = moments(row, ones)
         low, high, mode = row[0], row[-1], row[0]
         if sd > 0:
             bins[:] = 0
@@ -62,7 +62,7 @@ def _quantile(ordered: np.ndarray, share: float) -> float:
 
 
 def separability(features: np.ndarray, labels: np.ndarray) -> float:
-    """J: the trace of the between-class scatter over that of the within-class scatter."""
+    """Return J, the trace of the between-class scatter over that of the within-class scatter."""
     features, labels = np.asarray(features, np.float64), np.asarray(labels)
     within = sum(
         np.mean(labels == label) * features[labels == label].var(axis=0).sum()

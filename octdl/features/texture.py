@@ -16,7 +16,7 @@ _ROUNDING = 1e-13  # a variance this small against the mean square is float32 ro
 
 
 def dft(roi: np.ndarray) -> pd.Series:
-    """The share of the Fourier magnitude in each of four square rings, innermost first.
+    """Compute the share of the Fourier magnitude in each of four square rings, innermost first.
 
     A transform cannot skip pixels, so rows of padding are dropped and the rest takes the mean.
     """
@@ -29,19 +29,18 @@ def dft(roi: np.ndarray) -> pd.Series:
 
 
 def rings(shape: tuple[int, ...]) -> np.ndarray:
-    """Each Fourier bin's ring. The rings are equally wide, in cycles per pixel."""
+    """Return the ring index of each Fourier bin. The rings are equally wide in cycles per pixel."""
     down, across = (2 * _RINGS * np.minimum(np.arange(n), n - np.arange(n)) // n for n in shape)
     return np.minimum(np.maximum.outer(down, across), _RINGS - 1)
 
 
 def csac(roi: np.ndarray) -> pd.Series:
-    """Centre-symmetric auto-correlation measures, averaged over all full 3×3 windows."""
-    values = _csac(np.ascontiguousarray(roi, np.float64))
-    return pd.Series(values, _CSAC_NAMES)
+    """Compute centre-symmetric auto-correlation measures, averaged over all full 3×3 windows."""
+    return pd.Series(_csac(np.ascontiguousarray(roi, np.float64)), _CSAC_NAMES)
 
 
 def sgldm(roi: np.ndarray, levels: int = 32) -> pd.Series:
-    """Five co-occurrence features of values in [0, 1], averaged over four directions."""
+    """Compute five co-occurrence features of values in [0, 1], averaged over four directions."""
     values = glcm_properties(roi[None], levels, np.array(list(DIRECTIONS.values())))[0].mean(axis=0)
     return pd.Series(values[:5], _SGLDM_NAMES)
 
@@ -67,7 +66,7 @@ def _csac(roi: np.ndarray) -> np.ndarray:
                     rank = 0
                     for j in range(8):
                         rank += int(ring[j] < ring[i]) + int(ring[j] <= ring[i])
-                    ranks[i] = rank  # twice the mean rank, less 1, which SAC is blind to
+                    ranks[i] = rank  # this is 2 × mean rank - 1, which gives the same SAC
                 _, rank_between, rank_within = _pair_variances(ranks)
                 sums[3] += (between - within) / (between + within)
                 sums[5] += (rank_between - rank_within) / (rank_between + rank_within)
@@ -81,10 +80,10 @@ def _csac(roi: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, nogil=True, inline="always")
 def _pair_variances(ring: np.ndarray) -> tuple[float, float, float]:
-    """The mean, BVAR and WVAR of four opposite pairs. SCOV is BVAR less WVAR."""
+    """Return the mean, BVAR and WVAR of four opposite pairs. SCOV is BVAR minus WVAR."""
     offset = between = within = 0.0
     for i in range(8):
-        offset += (ring[i] - ring[0]) / 8  # from one pixel, so that a constant ring is exact
+        offset += (ring[i] - ring[0]) / 8  # summing differences keeps a constant ring exact
     mean = ring[0] + offset
     for i in range(4):
         between += (ring[i] + ring[7 - i] - 2 * mean) ** 2 / 16

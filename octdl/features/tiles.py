@@ -23,37 +23,39 @@ _GLCM_COLUMNS = [
 
 
 def tile_features(band: np.ndarray, dynamic_range_db: float = 50.0) -> pd.Series:
-    """3,120 features of the logarithmic, flattened band under the surface.
+    """Compute 3,120 features of the logarithmic, flattened band under the surface.
 
     A difference of 1 in `band` is `dynamic_range_db`.
     Names are `family_scale_tile_feature_summary`.
     """
-    scaled = _both_scales(band, dynamic_range_db)
+    scaled = _log_and_linear(band, dynamic_range_db)
     per_width = []
     for width in TILE_WIDTHS:
-        tiles = tiles_of(scaled, width)
-        tiles = tiles[:, bright(tiles[0])]
-        per_tile = _per_tile(tiles.reshape(-1, TILE_ROWS, width)).reshape(*tiles.shape[:2], -1)
+        tiles = split_tiles(scaled, width)
+        tiles = tiles[:, bright_tiles(tiles[0])]
+        per_tile = _per_tile_features(tiles.reshape(-1, TILE_ROWS, width)).reshape(
+            *tiles.shape[:2], -1
+        )
         per_width.append(summarise(np.concatenate(per_tile, axis=1).T).ravel())
-    return pd.Series(np.concatenate(per_width), _names())
+    return pd.Series(np.concatenate(per_width), _feature_names())
 
 
 def tile_maps(band: np.ndarray, dynamic_range_db: float) -> dict[str, np.ndarray]:
-    """Each feature in every tile, `[down, across]`, under its name without a summary."""
-    scaled, maps = _both_scales(band, dynamic_range_db), []
+    """Return each feature's map over the tiles, `[down, across]`, by its name without a summary."""
+    scaled, maps = _log_and_linear(band, dynamic_range_db), []
     for width in TILE_WIDTHS:
-        for tiles in tiles_of(scaled, width):
-            values = _per_tile(np.nan_to_num(tiles))
+        for tiles in split_tiles(scaled, width):
+            values = _per_tile_features(np.nan_to_num(tiles))
             values[np.isnan(tiles).any(axis=(1, 2))] = np.nan
             maps += list(values.T.reshape(values.shape[1], scaled.shape[1] // TILE_ROWS, -1))
-    names = (name.rpartition("_")[0] for name in _names()[:: len(SUMMARIES)])
+    names = (name.rpartition("_")[0] for name in _feature_names()[:: len(SUMMARIES)])
     return dict(zip(names, maps, strict=True))
 
 
-def with_a_whole_tile(band: np.ndarray) -> np.ndarray:
-    """The band, or if no wide tile of it is free of padding, its values mirrored to fill one."""
+def ensure_whole_tile(band: np.ndarray) -> np.ndarray:
+    """Fill and mirror the band if none of its wide tiles is free of padding."""
     width = max(TILE_WIDTHS)
-    if not np.isnan(tiles_of(band, width)).any(axis=(1, 2)).all():
+    if not np.isnan(split_tiles(band, width)).any(axis=(1, 2)).all():
         return band
     valid = ~np.isnan(band)
     filled = np.where(valid, band, band[valid].mean() if valid.any() else 0)
@@ -61,7 +63,7 @@ def with_a_whole_tile(band: np.ndarray) -> np.ndarray:
     return np.pad(filled, [(0, count) for count in missing], mode="symmetric")
 
 
-def tiles_of(band: np.ndarray, width: int) -> np.ndarray:
+def split_tiles(band: np.ndarray, width: int) -> np.ndarray:
     """Cut `[..., depth, width]` into `[..., tile, 11, width]`. Partial tiles are dropped."""
     *leading, rows, columns = band.shape
     down, across = rows // TILE_ROWS, columns // width
@@ -70,8 +72,8 @@ def tiles_of(band: np.ndarray, width: int) -> np.ndarray:
     return grid.reshape(*leading, down * across, TILE_ROWS, width)
 
 
-def bright(tiles: np.ndarray) -> np.ndarray:
-    """The indices of tiles whose mean is over 1 SD above the tiles', else of the brightest."""
+def bright_tiles(tiles: np.ndarray) -> np.ndarray:
+    """Return the indices of tiles over 1 SD brighter than average, or else of the brightest."""
     means = tiles.mean(axis=(1, 2))
     whole = means[~np.isnan(means)]
     passed = np.flatnonzero(means > whole.mean() + whole.std())
@@ -79,7 +81,7 @@ def bright(tiles: np.ndarray) -> np.ndarray:
 
 
 def box_counts(tiles: np.ndarray) -> np.ndarray:
-    """Per tile, how many boxes of side 1, 2, 4, ... hold a pixel at or above the tile's mean."""
+    """Count each tile's boxes of side 1, 2, 4, ... that hold a pixel at or above its mean."""
     count, rows, columns = tiles.shape
     flat = tiles.reshape(count, -1)
     threshold = np.minimum(flat.mean(axis=1), flat.max(axis=1))  # a mean can round upwards
@@ -94,20 +96,20 @@ def box_counts(tiles: np.ndarray) -> np.ndarray:
     return np.transpose(counts)
 
 
-def _both_scales(band: np.ndarray, dynamic_range_db: float) -> np.ndarray:
-    logarithmic = with_a_whole_tile(np.asarray(band, np.float64))
+def _log_and_linear(band: np.ndarray, dynamic_range_db: float) -> np.ndarray:
+    logarithmic = ensure_whole_tile(np.asarray(band, np.float64))
     linear = np.exp((logarithmic - np.nanmax(logarithmic)) * (dynamic_range_db / 10 * np.log(10)))
-    return np.stack([_scaled(logarithmic), _scaled(linear)])
+    return np.stack([_normalise(logarithmic), _normalise(linear)])
 
 
-def _scaled(band: np.ndarray) -> np.ndarray:
-    """The minimum goes to 0, and the mean of the brightest tenth to 1."""
+def _normalise(band: np.ndarray) -> np.ndarray:
+    """Map the minimum to 0 and the mean of the brightest tenth to 1."""
     ordered = np.sort(band[~np.isnan(band)])
     above = ordered[-int(np.ceil(_BRIGHTEST_SHARE * len(ordered))) :] - ordered[0]
     return (band - ordered[0]) / (above.mean() or 1)
 
 
-def _per_tile(tiles: np.ndarray) -> np.ndarray:
+def _per_tile_features(tiles: np.ndarray) -> np.ndarray:
     count = len(tiles)
     intensity = summarise(tiles.reshape(count, -1))[:, : len(STATISTICS)]
     glcm = glcm_properties(tiles, _LEVELS, _OFFSETS)[..., _GLCM_COLUMNS]
@@ -119,7 +121,7 @@ def _per_tile(tiles: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _names() -> pd.Index:
+def _feature_names() -> pd.Index:
     angles = [*(f"{angle}deg" for angle in DIRECTIONS), "alldeg"]
     per_tile = [
         *(("intensity", name) for name in STATISTICS),

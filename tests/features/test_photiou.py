@@ -11,7 +11,7 @@ import octdl
 from octdl import features
 from octdl.features.spectral import cod_bandwidth
 from octdl.features.statistics import summarise
-from octdl.features.tiles import box_counts, bright, tiles_of
+from octdl.features.tiles import box_counts, bright_tiles, split_tiles
 from octdl.imaging import phantom, phantom_fringes
 from octdl.imaging.ribbon import flattened_tissue
 from octdl.imaging.rois import flatten
@@ -68,10 +68,10 @@ def test_names_say_what_the_values_are():
 
 def test_the_spectrum_is_the_transform_of_the_windowed_tile():
     band = speckle((22, 110))
-    tiles = tiles_of(band, 11)
+    tiles = split_tiles(band, 11)
     windowed = tiles * np.hanning(13)[1:-1, None]
     power = np.mean(np.abs(np.fft.fft(windowed, 105, axis=1)) ** 2, axis=2)
-    spectra = (power / power.mean(axis=0))[bright(tiles_of(octdl.decibels(band), 11))]
+    spectra = (power / power.mean(axis=0))[bright_tiles(split_tiles(octdl.decibels(band), 11))]
     values = features.spectral(band)
     assert values["spectral_11x11_band2of5_mean"] == pytest.approx(spectra[:, 21:42].mean())
     ratio = spectra[:, :35].mean(axis=1) / spectra[:, 70:].mean(axis=1)
