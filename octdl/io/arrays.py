@@ -1,6 +1,6 @@
-"""Formats that hold bare arrays: NumPy, MATLAB, HDF5 and headerless binary."""
+"""Read formats that hold bare arrays: NumPy (also of raw fringes), MATLAB, HDF5 and binary."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -9,8 +9,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from octdl.imaging.fringes import decibels
-from octdl.io.fringes import from_fringes
+from octdl.imaging.fringes import Calibration, decibels, reconstruct
 from octdl.io.settings import MAX_UM, ReaderSettings
 from octdl.io.volume import Volume, check_bytes, check_size, part_slices
 
@@ -18,12 +17,14 @@ _AXES = ("frame", "depth", "width")
 _MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-_MIN_JUDGED_PX, _JUDGED_FRAMES = 32, 64
-_DOUBT_RATIO = 3
+_MIN_CHECKED_PX, _CHECKED_FRAMES = 32, 64
+_MAX_HUMP_RATIO = 3
+_MIRRORS = ("mirror_sample_side", "mirror_other_side")
+_FRINGE_ARRAYS = ("fringes", "background", "chirp", "phase", *_MIRRORS, "axial_um", "lateral_um")
 
 
 class _Array(NamedTuple):
-    """What a header says of an array that has not been read yet."""
+    """The shape and type of an array that has not been read yet, and a function that reads it."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -38,10 +39,10 @@ def read_npy(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterato
         if file.stat().st_size - handle.tell() < prod(shape) * dtype.itemsize:
             raise ValueError("it is cut short")
 
-    def load(index: Any = ()) -> np.ndarray:  # mapped anew each time, so that its pages are let go
+    def load(index: Any = ()) -> np.ndarray:  # mapping anew each time releases the pages
         return np.array(np.load(file, mmap_mode="r", allow_pickle=False)[index])
 
-    return _parts(_Array(shape, dtype, load, can_slice=True), settings, part_bytes)
+    return _read_parts(_Array(shape, dtype, load, can_slice=True), settings, part_bytes)
 
 
 def read_npz(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
@@ -53,9 +54,9 @@ def read_npz(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterato
                 arrays[name] = _Array(*_npy_header(handle), partial(content.get, name))
             check_bytes(prod(arrays[name].shape) * arrays[name].dtype.itemsize)
         if "fringes" in arrays and not settings.variable:
-            yield from_fringes(dict(content))
+            yield _from_fringes(dict(content))
         else:
-            yield from _chosen(arrays, settings, part_bytes)
+            yield from _read_variable(arrays, settings, part_bytes)
 
 
 def read_matlab(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
@@ -73,7 +74,7 @@ def read_matlab(file: Path, settings: ReaderSettings, part_bytes: float) -> Iter
         for name, shape, kind in whosmat(file)
         if kind in _MATLAB_TYPES
     }
-    return _chosen(arrays, settings, part_bytes, matlab=True)
+    return _read_variable(arrays, settings, part_bytes, matlab=True)
 
 
 def read_hdf5(
@@ -85,7 +86,7 @@ def read_hdf5(
         if dataset.external or dataset.is_virtual:
             raise ValueError("its array lies in other files")
         check_bytes(prod(dataset.chunks or (1,)) * dataset.dtype.itemsize)
-        array = np.asarray(dataset[index[:: -1 if matlab else 1]])
+        array = np.asarray(dataset[index[::-1] if matlab else index])
         if array.dtype.names:
             array = array["real"] + 1j * array["imag"]
         return array.T if matlab else array
@@ -95,13 +96,12 @@ def read_hdf5(
     def visit(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape is not None and not name.startswith("#"):
             dtype = np.dtype("c16") if item.dtype.names == ("real", "imag") else item.dtype
-            arrays[name] = _Array(
-                item.shape[:: -1 if matlab else 1], dtype, partial(load, item), True
-            )
+            shape = item.shape[::-1] if matlab else item.shape
+            arrays[name] = _Array(shape, dtype, partial(load, item), can_slice=True)
 
     with h5py.File(file, "r", locking=False) as content:
-        content.visititems(visit)  # which follows no link into another file
-        yield from _chosen(arrays, settings, part_bytes, matlab=matlab)
+        content.visititems(visit)  # this follows no link into another file
+        yield from _read_variable(arrays, settings, part_bytes, matlab=matlab)
 
 
 def read_binary(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
@@ -119,24 +119,23 @@ def read_binary(file: Path, settings: ReaderSettings, part_bytes: float) -> Iter
     def load(index: Any = ()) -> np.ndarray:
         return np.array(np.memmap(file, dtype, "r", settings.header_bytes, shape)[index])
 
-    return _parts(_Array(shape, dtype, load, can_slice=True), settings, part_bytes)
+    return _read_parts(_Array(shape, dtype, load, can_slice=True), settings, part_bytes)
 
 
 def _npy_header(handle: Any) -> tuple[tuple[int, ...], np.dtype]:
     npy = np.lib.format
-    read = (
-        npy.read_array_header_1_0 if npy.read_magic(handle)[0] == 1 else npy.read_array_header_2_0
-    )
+    major, _ = npy.read_magic(handle)
+    read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
     shape, _, dtype = read(handle)
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which could run code. Save a plain array")
     return shape, dtype
 
 
-def _chosen(
-    arrays: Mapping[str, _Array], settings: ReaderSettings, part_bytes: float, matlab: bool = False
+def _read_variable(
+    arrays: dict[str, _Array], settings: ReaderSettings, part_bytes: float, matlab: bool = False
 ) -> Iterator[Volume]:
-    """The variable that the user names or the only picture, with any pixel sizes beside it."""
+    """Read the variable that the user names, or else the only picture, with any pixel sizes."""
     numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "buifc"}
     pictures = [name for name, x in numeric.items() if sum(side > 1 for side in x.shape) > 1]
     wanted = [settings.variable.strip("/")] if settings.variable else pictures
@@ -150,10 +149,10 @@ def _chosen(
         for name in MAX_UM
         if name in numeric and prod(numeric[name].shape) == 1
     }
-    return _parts(numeric[wanted[0]], settings, part_bytes, matlab, **sizes)
+    return _read_parts(numeric[wanted[0]], settings, part_bytes, matlab, **sizes)
 
 
-def _parts(
+def _read_parts(
     array: _Array, settings: ReaderSettings, part_bytes: float, matlab: bool = False, **sizes: Any
 ) -> Iterator[Volume]:
     shape = array.shape
@@ -185,18 +184,22 @@ def _parts(
             return Volume(decibels(frames), **sizes, ascans=frames)
         return Volume(frames, **sizes)
 
-    sample = read(slice(None, None, -(-count // _JUDGED_FRAMES)) if parts[1:] else parts[0])
-    if not settings.axes and not settings.circular and (doubt := _doubt(sample.pixels)):
+    sample = read(slice(None, None, -(-count // _CHECKED_FRAMES)) if parts[1:] else parts[0])
+    if (
+        not settings.axes
+        and not settings.circular
+        and (problem := _axis_order_problem(sample.pixels))
+    ):
         raise ValueError(
-            f"its shape {list(shape)} is taken as [{','.join(axes)}], but {doubt}. "
+            f"its shape {list(shape)} is taken as [{','.join(axes)}], but {problem}. "
             "Name the axes in their order with data.reader.axes"
         )
     return map(read, parts) if parts[1:] else iter([sample])
 
 
-def _doubt(pixels: np.ndarray) -> str:
-    """Why the second axis may not be depth, along which brightness rises and then fades."""
-    if pixels.shape[2] in (3, 4) and min(pixels.shape[:2]) >= _MIN_JUDGED_PX:
+def _axis_order_problem(pixels: np.ndarray) -> str:
+    """Say why axis 1 may not be depth, along which brightness rises and fades, or return ""."""
+    if pixels.shape[2] in (3, 4) and min(pixels.shape[:2]) >= _MIN_CHECKED_PX:
         return "it looks like one colour picture"
     humps = []
     for axis, side in enumerate(pixels.shape):
@@ -204,10 +207,32 @@ def _doubt(pixels: np.ndarray) -> str:
         sample = np.moveaxis(pixels[:: steps[0], :: steps[1], :: steps[2]], axis, 0)
         sample = np.nan_to_num(sample.reshape(side, -1).astype(float), posinf=0, neginf=0)
         profile = np.array([part.mean() for part in np.array_split(sample, min(side, 16))])
-        # Only what stands out from the noise counts, and a mere slope is as likely uneven light.
+        # A hump must stand out from the noise. A mere slope is ignored, as it may be uneven light.
         hump = profile.max() - max(profile[0], profile[-1])
-        judged = side >= _MIN_JUDGED_PX and hump > 0.5 * sample.std()
-        humps.append(np.ptp(profile) if axis == 1 else hump * judged)
-    if max(humps) > _DOUBT_RATIO * humps[1]:
+        if side < _MIN_CHECKED_PX or hump <= 0.5 * sample.std():
+            hump = 0
+        humps.append(np.ptp(profile) if axis == 1 else hump)
+    if max(humps) > _MAX_HUMP_RATIO * humps[1]:
         return f"the brightness rises and fades along {_AXES[int(np.argmax(humps))]}"
     return ""
+
+
+def _from_fringes(arrays: dict[str, np.ndarray]) -> Volume:
+    """Reconstruct a volume from the raw fringes and calibration in a `.npz` file."""
+    if unknown := sorted(arrays.keys() - set(_FRINGE_ARRAYS)):
+        extra, allowed = ", ".join(unknown), ", ".join(_FRINGE_ARRAYS[1:])
+        raise ValueError(f"it holds {extra}, but beside fringes may hold only {allowed}")
+    calibration = Calibration(arrays.get("chirp"), arrays.get("phase"))
+    if mirrors := [arrays[name] for name in _MIRRORS if name in arrays]:
+        if len(mirrors) == 1 or arrays.keys() & {"chirp", "phase"}:
+            raise ValueError("it must hold either both mirrors, or chirp and phase")
+        calibration = Calibration.from_mirrors(*mirrors)
+    if arrays["fringes"].ndim not in (2, 3):
+        raise ValueError("its fringes must be [ascan, sample] or [frame, ascan, sample]")
+    frames = np.array(arrays["fringes"], ndmin=3, copy=None)
+    check_size((len(frames), frames.shape[2] // 2, frames.shape[1]), 12)
+    ascans = np.stack([reconstruct(x, calibration, arrays.get("background")) for x in frames])
+    sizes = {name: arrays[name].item() for name in ("axial_um", "lateral_um") if name in arrays}
+    if not all(size > 0 for size in sizes.values()):
+        raise ValueError("its pixel sizes must be positive")
+    return Volume(decibels(ascans), **sizes, ascans=ascans)

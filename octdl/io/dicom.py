@@ -1,4 +1,4 @@
-"""DICOM, with one frame or many. Only pixels and their geometry are taken from a file."""
+"""Read DICOM files of one frame or many. Only the pixels and their geometry are used."""
 
 import warnings
 from pathlib import Path
@@ -19,7 +19,7 @@ def read_dicom(file: Path, settings: ReaderSettings) -> Volume:
     from pydicom.pixels import apply_color_lut
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pydicom")  # they quote the header's values
+        warnings.filterwarnings("ignore", module="pydicom")  # its warnings quote header values
         content = pydicom.dcmread(file, defer_size="1 MB")
         if "PixelData" not in content and "FloatPixelData" not in content:
             raise ValueError("it holds no pixels, or is cut short")
@@ -35,16 +35,18 @@ def read_dicom(file: Path, settings: ReaderSettings) -> Volume:
         if content.get("SOPClassUID") == _POLAR:
             pixels, axial_um = _from_polar(pixels, content)
             return Volume(pixels, axial_um, has_burnt_in_text=burnt_in)
-        row_um, column_um = (
-            1000 * float(mm) or None for mm in _tag(content, "PixelSpacing", (0, 0))
-        )
+        spacing_mm = _tag(content, "PixelSpacing", (0, 0))
+        row_um, column_um = (1000 * float(mm) or None for mm in spacing_mm)
         if content.get("SOPClassUID") == _CIRCULAR and not settings.circular:
             pixels, column_um = unwrap(pixels, settings.centre_px, settings.radius_px), None
         return Volume(pixels, row_um, column_um, has_burnt_in_text=burnt_in)
 
 
 def _from_polar(pixels: np.ndarray, content: Any) -> tuple[np.ndarray, float | None]:
-    """Each row is an A-line with the catheter on the left, and some at the end are padding."""
+    """Return the B-scans and axial pixel size in µm of a polar intravascular file.
+
+    Each stored row is an A-line with the catheter on the left, and the last rows may be padding.
+    """
     padding = max(_tag(content, "NumberOfPaddedALines", 0, n) for n in range(len(pixels)))
     frames = pixels[:, : pixels.shape[1] - padding].transpose(0, 2, 1).copy()
     if content.get("OCTZOffsetApplied") == "NO":
@@ -59,10 +61,9 @@ def _from_polar(pixels: np.ndarray, content: Any) -> tuple[np.ndarray, float | N
 
 
 def _tag(content: Any, keyword: str, default: Any, frame: int = 0) -> Any:
-    """From the shared functional groups, else the frame's own, else the top level."""
-    shared, own = (
-        content.get(f"{x}FunctionalGroupsSequence") or [] for x in ("Shared", "PerFrame")
-    )
-    groups = [*shared, *own[frame : frame + 1]]
+    """Look up a tag in the shared functional groups, then the frame's, then the top level."""
+    shared = content.get("SharedFunctionalGroupsSequence") or []
+    per_frame = content.get("PerFrameFunctionalGroupsSequence") or []
+    groups = [*shared, *per_frame[frame : frame + 1]]
     items = [item for group in groups for part in group if part.VR == "SQ" for item in part.value]
     return next((x.get(keyword) for x in (*items, content) if x.get(keyword) is not None), default)

@@ -1,4 +1,4 @@
-"""PNG, JPEG, BMP and TIFF."""
+"""Read PNG, JPEG, BMP and TIFF files."""
 
 import logging
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # a codec is imported only when its format is met
     from tifffile import TiffFile, TiffPageSeries
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
-_WHITE_IS_ZERO, _PALETTE = 0, 3  # values of TIFF's PhotometricInterpretation
+_WHITE_IS_ZERO, _PALETTE = 0, 3  # these are values of TIFF's PhotometricInterpretation
 _MICRONS_PER_UNIT = {"mm": 1000.0, "nm": 0.001} | dict.fromkeys(
     ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0
 )
@@ -36,7 +36,7 @@ def read_picture(file: Path, settings: ReaderSettings) -> Volume:
             frames = imagecodecs.png_decode(file.read_bytes())[None]  # Pillow cuts colour to 8 bits
         else:
             mode = image.mode if image.mode in ("L", "I;16") else "RGB"
-            pictures = islice(ImageSequence.Iterator(image), count)  # a JPEG's second is a preview
+            pictures = islice(ImageSequence.Iterator(image), count)  # this skips a JPEG's preview
             frames = np.stack([np.asarray(picture.convert(mode)) for picture in pictures])
     return Volume(grey(frames, settings.colormap) if frames.ndim == 4 else frames)
 
@@ -44,7 +44,7 @@ def read_picture(file: Path, settings: ReaderSettings) -> Volume:
 def read_tiff(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
     from tifffile import TiffFile
 
-    with _unlogged(), TiffFile(file, _multifile=False) as tiff:
+    with _silence_tifffile(), TiffFile(file, _multifile=False) as tiff:
         # A stack written one frame at a time has one series per frame.
         stacks = [series for series in tiff.series if not series.keyframe.is_reduced]
         if not stacks:
@@ -53,39 +53,25 @@ def read_tiff(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterat
             raise ValueError("its pages must all have one size and pixel type")
         page = stacks[0].keyframe
         count = sum(series.size // max(page.size, 1) for series in stacks)
-        check_size(
-            (count, page.imagelength, page.imagewidth),
-            page.samplesperpixel * stacks[0].dtype.itemsize,
-        )
+        pixel_bytes = page.samplesperpixel * stacks[0].dtype.itemsize
+        check_size((count, page.imagelength, page.imagewidth), pixel_bytes)
         if _lacks_pages(tiff) or count < (tiff.imagej_metadata or {}).get("images", 1):
             raise ValueError("it is cut short")
         sizes = _pixel_um(tiff)
         for series in stacks:
-            if (
-                sum(
-                    n > 1
-                    for axis, n in zip(series.axes, series.shape, strict=True)
-                    if axis not in "YXS"
-                )
-                > 1
-            ):
-                raise ValueError(
-                    f"it has the axes {series.axes}; save one stack of B-scans per file"
-                )
+            axes = series.axes
+            if sum(n > 1 and x not in "YXS" for x, n in zip(axes, series.shape, strict=True)) > 1:
+                raise ValueError(f"it has the axes {axes}; save one stack of B-scans per file")
             parts = part_slices(series.size // page.size, page.nbytes, part_bytes)
             if parts[1:] and page.samplesperpixel == 1:
                 for part in parts:
-                    yield Volume(
-                        _frames_of(series, _pages(tiff, series, part), "IYX", None), *sizes
-                    )
+                    yield Volume(_to_frames(series, _read_pages(tiff, series, part), "IYX"), *sizes)
             else:
-                yield Volume(
-                    _frames_of(series, series.asarray(), series.axes, settings.colormap), *sizes
-                )
+                yield Volume(_to_frames(series, series.asarray(), axes, settings.colormap), *sizes)
 
 
 @contextmanager
-def _unlogged() -> Iterator[None]:
+def _silence_tifffile() -> Iterator[None]:
     """Keep tifffile's remarks on a damaged file off the console, since an error follows them."""
     logging.getLogger("tifffile").addHandler(handler := logging.NullHandler())
     try:
@@ -94,11 +80,12 @@ def _unlogged() -> Iterator[None]:
         logging.getLogger("tifffile").removeHandler(handler)
 
 
-def _pages(tiff: "TiffFile", series: "TiffPageSeries", part: slice) -> np.ndarray:
+def _read_pages(tiff: "TiffFile", series: "TiffPageSeries", part: slice) -> np.ndarray:
     page, count = series.keyframe, part.stop - part.start
     if series.dataoffset is None:
         return tiff.asarray(part, series=series)
-    tiff.filehandle.seek(series.dataoffset + part.start * page.nbytes)  # which may have no page
+    # Contiguous frames are read by offset, since they may have no page entries.
+    tiff.filehandle.seek(series.dataoffset + part.start * page.nbytes)
     dtype = tiff.byteorder + series.dtype.char
     return tiff.filehandle.read_array(dtype, count * page.size).reshape(count, *page.shape)
 
@@ -118,7 +105,7 @@ def grey(pixels: np.ndarray, colormap: str | None) -> np.ndarray:
 
 
 def _pixel_um(tiff: "TiffFile") -> tuple[Any, Any]:
-    """Of rows and columns, from ImageJ's or OME's metadata."""
+    """Return the row and column spacing in µm from ImageJ's or OME's metadata, or else Nones."""
     if microns := _MICRONS_PER_UNIT.get((tiff.imagej_metadata or {}).get("unit", "")):
         columns_per_unit, rows_per_unit = tiff.pages.first.resolution
         return microns / rows_per_unit, microns / columns_per_unit
@@ -132,27 +119,27 @@ def _pixel_um(tiff: "TiffFile") -> tuple[Any, Any]:
 
 
 def _lacks_pages(tiff: "TiffFile") -> bool:
-    """Whether the last page points to a further one, which tifffile only logs."""
+    """Return whether the last page points to a missing one, which tifffile only logs."""
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     return any(tiff.filehandle.read(tiff.tiff.offsetsize))
 
 
-def _frames_of(
-    series: "TiffPageSeries", pixels: np.ndarray, axes: str, colormap: str | None
+def _to_frames(
+    series: "TiffPageSeries", pixels: np.ndarray, axes: str, colormap: str | None = None
 ) -> np.ndarray:
     page = series.keyframe
     if page.photometric == _WHITE_IS_ZERO and pixels.dtype.kind == "u":
         pixels = 2**page.bitspersample - 1 - pixels
     if page.colormap is not None and page.photometric == _PALETTE:
-        pixels = _shown_greys(page.colormap, pixels)
-    # Unasked, tifffile saves a stack of three or four frames as colour planes.
+        pixels = _apply_grey_palette(page.colormap, pixels)
+    # By default, tifffile saves a stack of three or four frames as colour planes.
     if "S" in axes and (axes, series.kind) != ("SYX", "shaped"):
         pixels = grey(np.moveaxis(pixels, axes.index("S"), -1), colormap)
     return pixels.reshape(-1, *pixels.shape[-2:])
 
 
-def _shown_greys(colormap: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """Apply a palette of greys. A colour one is false colour, whose indices are the intensity."""
+def _apply_grey_palette(colormap: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Apply a grey palette. A colour palette is false colour, so its indices are returned."""
     if (colormap != colormap[0]).any():
         return indices
     return (colormap[0] >> (8 if colormap.max() > 255 else 0)).astype(np.uint8)[indices]

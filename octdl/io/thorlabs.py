@@ -1,4 +1,4 @@
-"""Thorlabs `.oct`: a ZIP archive of headerless arrays, described by `Header.xml`."""
+"""Read Thorlabs `.oct` files: ZIP archives of headerless arrays, described by `Header.xml`."""
 
 import re
 from collections.abc import Iterator
@@ -29,15 +29,11 @@ def read_thorlabs(file: Path, settings: ReaderSettings) -> Volume:
             check_size((frames, depth, width), 4)
             pixels = content.array("intensity", "<f4", (frames, width, depth)).transpose(0, 2, 1)
         else:
-            ascans = _reconstructed(content, settings)
+            ascans = _reconstruct_ascans(content, settings)
             pixels = decibels(ascans)
-    return Volume(
-        pixels,
-        content.spacing_um("Z"),
-        content.spacing_um("X", pixels.shape[2]),
-        ascans,
-        content.number("Acquisition/RefractiveIndex") or None,
-    )
+    axial_um, lateral_um = content.spacing_um("Z"), content.spacing_um("X", pixels.shape[2])
+    refractive_index = content.number("Acquisition/RefractiveIndex") or None
+    return Volume(pixels, axial_um, lateral_um, ascans, refractive_index)
 
 
 class _Content:
@@ -50,7 +46,7 @@ class _Content:
         listed = self.header.iterfind("DataFiles/DataFile")
         entries = {_stem(entry.text or ""): entry for entry in listed}
         self.entries = {name: entry for name, entry in entries.items() if name in self._members}
-        self.lacking = entries.keys() - self.entries.keys()
+        self.missing = entries.keys() - self.entries.keys()
 
     def array(self, name: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
         member, size = self._members[name], prod(shape) * np.dtype(dtype).itemsize
@@ -66,26 +62,26 @@ class _Content:
         return _number(self.header.findtext(path))
 
     def spacing_um(self, axis: str, count: int = 0) -> float | None:
-        """`count` is the number of pixels read, which averaging makes more than the header's."""
+        """Return an axis's pixel size, given the `count` of pixels that were read."""
         stated = self.number(f"Image/SizePixel/Size{axis}")
         spacing = self.number(f"Image/PixelSpacing/Spacing{axis}")
         spacing = spacing or self.number(f"Image/PixelSpacing/Size{axis}")
         if stated:
             spacing = spacing or self.number(f"Image/SizeReal/Size{axis}") / stated
-            spacing *= stated / (count or stated)
+            spacing *= stated / (count or stated)  # averaging makes `count` exceed the header's
         elif not spacing and (entry := self.entries.get("intensity")) is not None:
             spacing = _number(entry.get(f"Range{axis}")) / _sizes(entry, axis)[0]
         return 1000 * spacing or None
 
 
-def _reconstructed(content: _Content, settings: ReaderSettings) -> np.ndarray:
+def _reconstruct_ascans(content: _Content, settings: ReaderSettings) -> np.ndarray:
     names = [name for name in content.entries if re.fullmatch(r"spectral\d+", name)]
     names.sort(key=lambda name: int(name.removeprefix("spectral")))
-    if not names or any(name.startswith("spectral") for name in content.lacking):
+    if not names or any(name.startswith("spectral") for name in content.missing):
         wanted = "raw spectra" if names or settings.fringes else "both intensities and raw spectra"
         raise ValueError(f"it lacks {wanted}")
     lines, samples = np.max([_sizes(content.entries[name], "XZ") for name in names], 0).tolist()
-    check_size((len(names), samples // 2, lines), 12)  # complex A-scans, and their decibels
+    check_size((len(names), samples // 2, lines), 12)  # 12 bytes hold a complex value and its dB
     phase = None
     if settings.dispersion:
         k = np.linspace(-1, 1, samples)
@@ -98,17 +94,15 @@ def _reconstructed(content: _Content, settings: ReaderSettings) -> np.ndarray:
 
 
 def _spectra(content: _Content, names: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    """Each B-scan with its background. Both hold the detector's offset, which therefore cancels."""
+    """Yield each B-scan's spectra and background. The detector's offset, in both, cancels."""
     signed = (content.header.findtext("Instrument/RawDataIsSigned") or "").strip().lower()
     scale = np.float32(content.number("Instrument/BinaryToElectronCountScaling") or 1)
     samples = _sizes(content.entries[names[0]], "Z")[0]
     background = content.spectrum("apodizationspectrum", samples)
     for name in names:
         entry = content.entries[name]
-        size = int(
-            _number(entry.get("BytesPerPixel")) or content.number("Instrument/BytesPerPixel")
-        )
-        dtype = f"<{'i' if signed in ('true', '1') else 'u'}{size or 2}"
+        size = _number(entry.get("BytesPerPixel")) or content.number("Instrument/BytesPerPixel")
+        dtype = f"<{'i' if signed in ('true', '1') else 'u'}{int(size) or 2}"
         lines = content.array(name, dtype, _sizes(entry, "XZ")) * scale
         reference, scan = (_region(entry, kind, len(lines)) for kind in ("Apo", "Scan"))
         if reference:
@@ -133,10 +127,10 @@ def _sizes(entry: Element, axes: str) -> tuple[int, ...]:
 def _number(text: str | None) -> float:
     try:
         return float((text or "").strip().replace(",", ".") or 0)
-    except ValueError:  # without quoting it, since headers hold personal text
+    except ValueError:  # the text is not quoted, since headers hold personal text
         raise ValueError("its header has text where a number belongs") from None
 
 
 def _stem(member: str) -> str:
-    """`intensity` for `data\\Intensity.data`, with either slash."""
+    """Return a member's lower-case stem: `intensity` for `data\\Intensity.data`, either slash."""
     return re.split(r"[\\/]", member.strip())[-1].rpartition(".")[0].lower()
