@@ -1,4 +1,4 @@
-"""Reading labels and patients from the names of folders and files."""
+"""Read labels and patients from the names of folders and files."""
 
 import os
 import re
@@ -24,25 +24,26 @@ def fields_of(pattern: str) -> list[str]:
 
 
 def matches(folder: Path, pattern: str) -> tuple[pd.DataFrame, list[str]]:
-    """The `path` and fields of each scan or folder of frames that matches, and the other scans."""
-    expression = _expression(pattern)
-    rows, strays = {}, []
+    """Return the `path` and fields of each matching scan or frame folder, and unmatched scans."""
+    expression = _compile(pattern)
+    rows, unmatched = {}, []
     for file in scan_files(folder):
         for path in (file, PurePosixPath(file).parent.as_posix()):
             if path != "." and (match := expression.fullmatch(unicodedata.normalize("NFC", path))):
                 rows[path] = {name: text.strip() for name, text in match.groupdict().items()}
                 break
         else:
-            strays.append(file)
+            unmatched.append(file)
     if not rows:
-        example = f" One is {strays[0]}." if strays else ""
+        example = f" One is {unmatched[0]}." if unmatched else ""
         raise InputError(f"No scan in {folder} matches --pattern {pattern}.{example}")
-    return pd.DataFrame(list(rows.values()), list(rows), dtype=str).assign(path=list(rows)), strays
+    table = pd.DataFrame(list(rows.values()), list(rows), dtype=str)
+    return table.assign(path=list(rows)), unmatched
 
 
-def _expression(pattern: str) -> re.Pattern[str]:
-    """A field takes as little as it can, and `*` as much. Case does not matter."""
-    # Windows' cmd hands on single quotes.
+def _compile(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern to a case-insensitive regex, with lazy fields and a greedy `*`."""
+    # Windows' cmd leaves single quotes in an argument.
     text = unicodedata.normalize("NFC", pattern.strip("'").replace("\\", "/"))
     parts, seen = [], set()
     for token in _TOKEN.split(text.removeprefix("./").rstrip("/")):
@@ -57,13 +58,13 @@ def _expression(pattern: str) -> re.Pattern[str]:
 
 
 def scan_files(folder: Path) -> Iterator[str]:
-    """Hidden files aside, and octdl's own output."""
+    """Yield the relative path of each scan in a folder, except hidden files and octdl's output."""
 
     def fail(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}.")
 
     folder = folder.resolve()
-    results = files_written_in(folder.parent)  # this may be its `pictures`
+    results = files_written_in(folder.parent)  # `folder` may be the `pictures` of a result
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         here = Path(parent)
         loops = here.is_symlink() and here.parent.resolve().is_relative_to(here.resolve())

@@ -1,4 +1,4 @@
-"""The cells of a CSV, TSV or Excel file, as people and spreadsheets save them."""
+"""Read the cells of a CSV, TSV or Excel file, as people and spreadsheets save them."""
 
 import csv
 import io
@@ -16,10 +16,10 @@ from octdl.errors import InputError, first_line
 from octdl.io.readers import READERS
 
 _DELIMITERS = ",;\t"
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # those that Excel writes
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # Excel writes these
 _MAX_TITLE_ROWS = 50
 _MAX_MEGABYTES = 200
-_UNCLOSED = "\0"  # stands for a row whose quote runs to the end of the file
+_UNCLOSED = "\0"  # this marks a row whose quote runs to the end of the file
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"))
 
 
@@ -30,7 +30,7 @@ class Sheet(NamedTuple):
 
 
 def read_sheet(file: Path, expected: Collection[str], tab: str | None = None) -> Sheet:
-    """The header is the row, by the delimiter or on the tab, with most of the `expected` titles."""
+    """Read a table, choosing the header row and delimiter or tab by the most `expected` titles."""
     if not file.is_file():
         raise InputError(f"{file} does not exist.")
     _check_size(file, file.stat().st_size)
@@ -38,9 +38,9 @@ def read_sheet(file: Path, expected: Collection[str], tab: str | None = None) ->
     try:
         if is_workbook:
             _check_size(file, unpacked_bytes(file))
-        as_saved = read_tabs(file, tab) if is_workbook else _delimited(file)
-        readings = {name: (list(map(_clean, x)) for x in rows) for name, rows in as_saved.items()}
-        tops = {name: list(islice(rows, _MAX_TITLE_ROWS)) for name, rows in readings.items()}
+        as_saved = read_tabs(file, tab) if is_workbook else _read_delimited(file)
+        candidates = {name: (list(map(_clean, x)) for x in rows) for name, rows in as_saved.items()}
+        tops = {name: list(islice(rows, _MAX_TITLE_ROWS)) for name, rows in candidates.items()}
         headers = {
             (name, index): len(wanted.intersection(map(title_key, row)))
             for name, rows in tops.items()
@@ -52,18 +52,18 @@ def read_sheet(file: Path, expected: Collection[str], tab: str | None = None) ->
         name, index = max(headers, key=lambda at: (headers[at], -at[1], len(tops[at[0]][at[1]])))
         if not headers[name, index]:  # the fullest row is then the one to show in a message
             name, index = max(headers, key=lambda at: sum(map(bool, tops[at[0]][at[1]])))
-        header, *body = *tops[name][index:], *readings[name]
+        header, *body = *tops[name][index:], *candidates[name]
     except InputError:
         raise
-    except Exception as error:  # each parser has its own types
+    except Exception as error:  # each parser raises different types
         raise InputError(
             f"{file} is no table that octdl reads ({first_line(error)}). "
             "In Excel, save it as .xlsx or 'CSV UTF-8'."
         ) from error
-    rivals = sorted({at[0] for at, found in headers.items() if found == headers[name, index] > 1})
-    if is_workbook and len(rivals) > 1:
+    tied = sorted({at[0] for at, found in headers.items() if found == headers[name, index] > 1})
+    if is_workbook and len(tied) > 1:
         raise InputError(
-            f"{file} has a table on {' and '.join(rivals)}. Choose with data.sheet=NAME."
+            f"{file} has a table on {' and '.join(tied)}. Choose with data.sheet=NAME."
         )
     rows = dict(enumerate([header, *body], start=index + 1))
     if not is_workbook and (number := _row_with_open_quote(rows, delimiter=name)):
@@ -76,13 +76,16 @@ def read_sheet(file: Path, expected: Collection[str], tab: str | None = None) ->
 
 
 def _clean(cell: str) -> str:
-    """Without the invisible characters of pasted text, or a guard such as `="007"`."""
+    """Strip the invisible characters of pasted text, and a text guard such as `="007"`."""
     text = (cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
     return text[2:-1] if text.startswith('="') and re.fullmatch(r'="[^"]*"', text) else text
 
 
 def _row_with_open_quote(rows: dict[int, list[str]], delimiter: str) -> int | None:
-    """A later quote may close it by accident. The cell then holds lines that are like the rows."""
+    """Return the number of the first row with an unclosed quotation mark, or None.
+
+    A later quote may close it by accident. The cell then holds lines that resemble the other rows.
+    """
     broken = [
         (number, at, cell)
         for number, row in rows.items()
@@ -103,7 +106,7 @@ def _row_with_open_quote(rows: dict[int, list[str]], delimiter: str) -> int | No
     return None
 
 
-def _delimited(file: Path) -> dict[str, Iterator[list[str]]]:
+def _read_delimited(file: Path) -> dict[str, Iterator[list[str]]]:
     content = file.read_bytes()
     found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
     text = content.decode(found["encoding"] or "utf-8")

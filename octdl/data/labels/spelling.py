@@ -1,4 +1,4 @@
-"""Which cells of a label table mean the same, and which mean nothing."""
+"""Decide which cells of a label table mean the same, and which mean nothing."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ SPREADSHEET_ERROR = re.compile(
     r"|#{3,}|Err:\d{3}",
     re.IGNORECASE,
 )
-# What pandas, R, MATLAB, databases and people write in place of an empty cell.
+# pandas, R, MATLAB, databases and people write these in place of an empty cell.
 _EMPTY = re.compile(
     r"|n ?[/.]? ?a\.?|-?nan|<(na|missing|undefined)>|\(?(null|none|nil|blank|empty)\)?"
     r"|not applicable|\\n|[-‐‒–—−._/ ]+"
@@ -39,7 +39,7 @@ _MIN_REGROUPED_DIGITS = 4
 
 @lru_cache(4096)
 def identity(text: str) -> str:
-    """What two spellings of one name share, whatever their case, spacing and Unicode form."""
+    """Normalise the case, spacing and Unicode form of a name."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -48,14 +48,15 @@ def without_accents(text: str) -> str:
 
 
 def title_key(title: str) -> str:
-    """What `last_frame`, `Last Frame` and `lastFrame` share."""
+    """Return a key that is equal for `last_frame`, `Last Frame` and `lastFrame`."""
     return re.sub(r"[ _-]", "", identity(title))
 
 
 def name_key(name: str) -> str:
-    """What `1`, `01` and `1.0` share, or `low grade` and `Low-grade`, or `tumour` and `tumor`.
+    """Return a key that is equal for different spellings of one name.
 
-    Signs count, so `HER2+` and `HER2-` differ.
+    It equates `1`, `01` and `1.0`; `low grade` and `Low-grade`; and `tumour` and `tumor`. Signs
+    count, so `HER2+` and `HER2-` differ.
     """
     text = identity(name).replace("tumour", "tumor")
     text = text.rstrip(".,; ") or text
@@ -65,10 +66,10 @@ def name_key(name: str) -> str:
 
 
 def patient_keys(ids: Iterable[str]) -> dict[str, str]:
-    """For each id, what all spellings of that patient share.
+    """Map each id to a key of letters and numbers that all spellings of that patient share.
 
-    Those are its letters and its numbers: `7`, `7.0` and `007` are one patient, and so are `P001`,
-    `P-001` and `p 1`. `1-12` and `11-2` are two, but `123-456` is `123456` if both occur.
+    `7`, `7.0` and `007` are one patient, and so are `P001`, `P-001` and `p 1`. `1-12` and `11-2`
+    are two, but `123-456` is `123456` if both occur.
     """
     keys = {name: _patient_key(name) for name in dict.fromkeys(ids)}
     patients = DisjointSet(keys.values())
@@ -85,7 +86,7 @@ def _patient_key(name: str) -> str:
     text = without_accents(text)
     text = "".join(x if unicodedata.category(x)[0] in "LMN" else " " for x in text)
     words = (word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\d ]+", text))
-    # Only between two numbers does a separator tell anything.
+    # A separator matters only between two numbers.
     return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(words)) or identity(name)
 
 
@@ -98,24 +99,23 @@ def one_spelling(names: pd.Series, key: Callable[[str], str] = name_key) -> pd.S
 
 
 def is_empty(cell: str) -> bool:
-    """Whether it stands for no value at all, as `N/A`, `nan` and `-` do."""
+    """Return whether a cell stands for no value at all, as `N/A`, `nan` and `-` do."""
     return bool(_EMPTY.fullmatch(identity(cell)))
 
 
 @lru_cache(4096)
 def is_unknown(cell: str) -> bool:
-    """Whether it is empty or says that the value is not known, as `pending` and `?` do."""
-    return is_empty(cell) or bool(
-        _UNDECIDED.fullmatch(re.sub(r"[_-]", " ", identity(cell).rstrip(".")))
-    )
+    """Return whether a cell is empty or says the value is not known, as `pending` and `?` do."""
+    words = re.sub(r"[_-]", " ", identity(cell).rstrip("."))
+    return is_empty(cell) or bool(_UNDECIDED.fullmatch(words))
 
 
 @lru_cache(4096)
 def is_ditto(cell: str) -> bool:
-    """Whether it points to the row above, which sorting may have changed."""
+    """Return whether a cell refers to the row above, which sorting may have changed."""
     return bool(_DITTO.fullmatch(identity(cell).rstrip(".")))
 
 
 def says_no(cell: str) -> bool:
-    """Whether it is empty or a way to write no, as `N`, `0.0` and `FALSE` are."""
+    """Return whether a cell is empty or a way to write no, as `N`, `0.0` and `FALSE` are."""
     return is_empty(cell) or all(map(_NO.fullmatch, identity(cell).rstrip(".").split(", ")))

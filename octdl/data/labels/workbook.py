@@ -1,4 +1,4 @@
-"""The cells of an Excel workbook, as the text that Excel would save to a CSV file."""
+"""Read the cells of an Excel workbook as the text that Excel would save to a CSV file."""
 
 import posixpath
 from collections.abc import Iterator
@@ -23,21 +23,19 @@ def unpacked_bytes(file: Path) -> int:
 
 
 def read_tabs(file: Path, wanted: str | None) -> dict[str, Iterator[list[str]]]:
-    """The rows of the `wanted` tab, or of each visible one."""
+    """Return the rows of the `wanted` tab, or else of each visible tab, by tab name."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     tabs = {}
     with ZipFile(file) as archive, CalamineWorkbook.from_path(file) as workbook:
         members = _members_by_tab(archive)
-        for about in workbook.sheets_metadata:
-            shown = (
-                about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
-            )
-            if not (identity(about.name) == identity(wanted) if wanted else shown):
+        for tab in workbook.sheets_metadata:
+            shown = tab.typ == SheetTypeEnum.WorkSheet and tab.visible == SheetVisibleEnum.Visible
+            if not (identity(tab.name) == identity(wanted) if wanted else shown):
                 continue
-            with archive.open(members[about.name]) as xml:
-                errors = _errors(xml)
-            sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
+            with archive.open(members[tab.name]) as xml:
+                errors = _error_cells(xml)
+            sheet = workbook.get_sheet_by_name(tab.name, load_merged_cells=True)
             rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
             for (row, column), error in errors.items():
                 rows += [[] for _ in range(row + 1 - len(rows))]
@@ -47,7 +45,7 @@ def read_tabs(file: Path, wanted: str | None) -> dict[str, Iterator[list[str]]]:
             for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
                 for cells in rows[top + 1 : bottom + 1]:
                     cells[left : left + 1] = rows[top][left : left + 1]
-            tabs[about.name] = iter(rows)
+            tabs[tab.name] = iter(rows)
         if wanted and not tabs:
             raise InputError(f"{file} has no tab {wanted}: {', '.join(workbook.sheet_names)}.")
     return tabs
@@ -64,8 +62,8 @@ def _members_by_tab(archive: ZipFile) -> dict[str, str]:
     }
 
 
-def _errors(xml: IO[bytes]) -> dict[tuple[int, int], str]:
-    """By row and column, the errors and uncalculated formulas, which calamine reads as empty.
+def _error_cells(xml: IO[bytes]) -> dict[tuple[int, int], str]:
+    """Find errors and uncalculated formulas by row and column, as calamine reads them as empty.
 
     It also refuses a far-off value, since calamine makes room for every cell up to it.
     """
@@ -88,7 +86,7 @@ def _errors(xml: IO[bytes]) -> dict[tuple[int, int], str]:
 
 
 def _column_number(reference: str) -> int:
-    """0 for `A7`, and 26 for `AA7`."""
+    """Return the column of a cell reference: 0 for `A7`, and 26 for `AA7`."""
     return _number_of(reference.rstrip("0123456789$").lstrip("$").upper())
 
 

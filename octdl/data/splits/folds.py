@@ -10,17 +10,17 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from octdl.data.labels.row_checks import ROLES
 from octdl.data.labels.spelling import identity, patient_keys
-from octdl.data.splits.stratify import NEW, assign_folds, set_aside
+from octdl.data.splits.stratify import NEW, assign_folds, hold_out
 from octdl.errors import InputError, listing
 from octdl.settings import Fraction, Settings
 
 _MAX_FOLDS = 1000
 
 Links = Sequence[tuple[str, str]]
-"""Pairs of patients who share a picture, and so must share a side."""
+"""Pairs of patients who share a picture, and so must be on the same side of a split."""
 
-_Kept = Callable[[int, str], np.ndarray]
-"""For a fold and a role: whether each group had it earlier, as 1 or 0, or else `NEW`."""
+_HadRole = Callable[[int, str], np.ndarray]
+"""Maps a fold and a role to whether each group had that role earlier: 1, 0 or else `NEW`."""
 
 
 class SplitSettings(Settings):
@@ -42,19 +42,19 @@ class SplitSettings(Settings):
         return self.scheme or ("fixed" if (scans["split"] != "").any() else "kfold")
 
     def is_testable(self, scans: pd.DataFrame) -> pd.Series:
-        """Whether each row may serve for validation and testing."""
+        """Return whether each row may be used for validation and testing."""
         if self.test_scanner is None:
             return pd.Series(True, scans.index)
-        if not (own := scans["scanner"].map(identity) == identity(self.test_scanner)).any():
+        if not (on_scanner := scans["scanner"].map(identity) == identity(self.test_scanner)).any():
             raise InputError(
                 f"split.test_scanner={self.test_scanner} is not in the scanner column, which has: "
                 f"{', '.join(scans['scanner'].unique()) or 'nothing'}."
             )
-        return own
+        return on_scanner
 
 
 def groups_of(scans: pd.DataFrame, by: str) -> pd.Series:
-    """The name of each row's group. Areas and volumes are named within their patient."""
+    """Return the name of each row's group. Areas and volumes are named within their patient."""
     if by == "patient":
         return scans["patient"]
     part = scans["path"] + "#" + scans["frame"].astype(str) if by == "bscan" else scans[by]
@@ -64,15 +64,15 @@ def groups_of(scans: pd.DataFrame, by: str) -> pd.Series:
 
 
 def reserved_patients(scans: pd.DataFrame, settings: SplitSettings, links: Links = ()) -> set[str]:
-    """Those whom a scheme leaves alone: the split column's test patients, and their copies."""
+    """Return the patients that a scheme leaves out: any marked `split=test` or linked to one."""
     if settings.scheme is None or not (marked := set(scans["patient"][scans["split"] == "test"])):
         return set()
-    leader_of = _leaders(scans["patient"], links, None)
-    leaders = {leader_of[name] for name in marked}
-    return {name for name, leader in leader_of.items() if leader in leaders}
+    root_of = _link_roots(scans["patient"], links, None)
+    marked_roots = {root_of[name] for name in marked}
+    return {name for name, root in root_of.items() if root in marked_roots}
 
 
-def _unreserved(
+def _drop_reserved(
     scans: pd.DataFrame, settings: SplitSettings, links: Links
 ) -> tuple[pd.DataFrame, Links]:
     reserved = reserved_patients(scans, settings, links)
@@ -95,21 +95,21 @@ def make_splits(
     """Return the checked table `fold, group, patient, role`.
 
     Only the groups and their classes matter, not how many scans they have or in what order.
-    Groups of an `earlier` such table keep their sides.
+    Groups that appear in an `earlier` table of splits keep their roles.
     """
-    scans, links = _unreserved(scans, settings, links)
+    scans, links = _drop_reserved(scans, settings, links)
     groups, links = groups_of(scans, settings.by), links if settings.by == "patient" else ()
     if settings.scheme_for(scans) == "fixed":
         _check_links(_given_roles(scans, groups, settings.by), links, "The split column")
-    leaders = _leaders(groups.drop_duplicates(), links, earlier)
-    splits = _assign_roles(scans, groups, leaders, settings, seed, earlier)
+    roots = _link_roots(groups.drop_duplicates(), links, earlier)
+    splits = _assign_roles(scans, groups, roots, settings, seed, earlier)
     try:
         check_splits(splits, scans, settings, links)
     except InputError:
         if not links:
             raise
-        # Following their leaders has emptied a side, so linked patients are dealt as one.
-        splits = _assign_roles(scans, groups.map(leaders), leaders, settings, seed, earlier)
+        # Moving linked patients to their roots has emptied a side, so assign them as one block.
+        splits = _assign_roles(scans, groups.map(roots), roots, settings, seed, earlier)
         check_splits(splits, scans, settings, links)
     return splits
 
@@ -117,48 +117,48 @@ def make_splits(
 def _assign_roles(
     scans: pd.DataFrame,
     blocks: pd.Series,
-    leaders: dict[str, str],
+    roots: dict[str, str],
     settings: SplitSettings,
     seed: int,
     earlier: pd.DataFrame | None,
 ) -> pd.DataFrame:
-    """The blocks are dealt, and each then follows its leader. So a copy moves nobody else."""
-    groups, judged = groups_of(scans, settings.by), settings.is_testable(scans)
-    presence = scans[judged].groupby([blocks[judged], "label"]).size().unstack(fill_value=0) > 0
-    has_class, own = presence.to_numpy(), np.arange(len(presence))
-    lead = presence.index.get_indexer(presence.index.map(leaders))
-    lead = np.where(lead < 0, own, lead)
+    """Split the blocks, then give each the role of its root, so that links move nobody else."""
+    groups, testable = groups_of(scans, settings.by), settings.is_testable(scans)
+    presence = scans[testable].groupby([blocks[testable], "label"]).size().unstack(fill_value=0) > 0
+    has_class, itself = presence.to_numpy(), np.arange(len(presence))
+    root = presence.index.get_indexer(presence.index.map(roots))
+    root = np.where(root < 0, itself, root)
     rng = np.random.default_rng(seed)
-    kept = _kept_sides(presence.index, earlier, settings)
+    had_role = _past_roles(presence.index, earlier, settings)
 
     if settings.scheme_for(scans) == "fixed":
         given = _given_roles(scans, groups, settings.by)
-        folds, unjudged = [given[presence.index].to_numpy(dtype=object)], given.to_numpy()
+        folds, untestable_role = [given[presence.index].to_numpy(dtype=object)], given.to_numpy()
     else:
         _check_counts(presence, settings)
-        unjudged = np.array("train")  # the role of a group with no scan that may be tested
-        tests = _test_sides(has_class, settings, rng, kept)
-        folds = [np.where(test[lead], "test", "train").astype(object) for test in tests]
+        untestable_role = np.array("train")  # a group with no testable scan is trained on
+        tests = _test_masks(has_class, settings, rng, had_role)
+        folds = [np.where(test[root], "test", "train").astype(object) for test in tests]
     for fold, roles in enumerate(folds):
         if settings.val_fraction and "val" not in roles:
-            training = np.flatnonzero((roles == "train") & (lead == own))
+            training = np.flatnonzero((roles == "train") & (root == itself))
             wanted = settings.val_fraction * has_class[training].sum(axis=0)
-            before = kept(fold, "val")[training]
-            if not (before == 1).any():  # they have all left the data
+            before = had_role(fold, "val")[training]
+            if not (before == 1).any():  # all the earlier validation groups have left the data
                 before[:] = NEW
-            roles[training[set_aside(has_class[training], wanted, rng, before)]] = "val"
+            roles[training[hold_out(has_class[training], wanted, rng, before)]] = "val"
 
     members = pd.DataFrame({"patient": scans["patient"], "block": blocks}).groupby(groups).first()
     places = presence.index.get_indexer(members.pop("block"))
     members = members.reset_index(names="group")
     return pd.concat(
-        members.assign(fold=fold, role=np.where(places < 0, unjudged, roles[lead][places]))
+        members.assign(fold=fold, role=np.where(places < 0, untestable_role, roles[root][places]))
         for fold, roles in enumerate(folds)
     )[["fold", "group", "patient", "role"]].reset_index(drop=True)
 
 
-def _kept_sides(names: pd.Index, earlier: pd.DataFrame | None, settings: SplitSettings) -> _Kept:
-    if earlier is None or settings.scheme == "leave_one_out":  # whose folds are its groups
+def _past_roles(names: pd.Index, earlier: pd.DataFrame | None, settings: SplitSettings) -> _HadRole:
+    if earlier is None or settings.scheme == "leave_one_out":  # its folds are just the groups
         return lambda fold, role: np.full(len(names), NEW)
     key = patient_keys([*earlier["group"], *names]) if settings.by == "patient" else identity
     earlier = earlier.assign(key=earlier["group"].map(key))
@@ -175,7 +175,7 @@ def check_splits(
             "The study's folds use these patients, who are marked split=test or share a picture "
             f"with one who is. Choose a new --out:{listing(used)}"
         )
-    by, (scans, links) = settings.by, _unreserved(scans, settings, links)
+    by, (scans, links) = settings.by, _drop_reserved(scans, settings, links)
     members = pd.DataFrame({"group": groups_of(scans, by), "label": scans["label"]})
     members = members.drop_duplicates()
     too_few = f"There are too few {by}s ({members['group'].nunique()}) for this split"
@@ -197,8 +197,8 @@ def check_splits(
             raise InputError(f"{too_few}: fold {fold} has none of class {missing[0]} to train on.")
 
 
-def _leaders(groups: pd.Series, links: Links, earlier: pd.DataFrame | None) -> dict[str, str]:
-    """For each group, the first of those that it is linked with, and no newcomer if possible."""
+def _link_roots(groups: pd.Series, links: Links, earlier: pd.DataFrame | None) -> dict[str, str]:
+    """Map each group to its root: the first of its linked groups, preferring `earlier` ones."""
     sets, old = DisjointSet(groups), set() if earlier is None else set(earlier["group"])
     for pair in links:
         sets.merge(*pair)
@@ -206,11 +206,11 @@ def _leaders(groups: pd.Series, links: Links, earlier: pd.DataFrame | None) -> d
     return {name: first for first, linked in firsts for name in linked}
 
 
-def _check_links(roles: pd.Series, links: Links, whose: str) -> None:
-    if apart := [f"{a} and {b}" for a, b in links if roles[a] != roles[b]]:
+def _check_links(roles: pd.Series, links: Links, source: str) -> None:
+    if separated := [f"{a} and {b}" for a, b in links if roles[a] != roles[b]]:
         raise InputError(
-            f"{whose} separates patients who share a picture. Exclude one of each pair of copies "
-            f"in findings.csv, or split anew:{listing(apart)}"
+            f"{source} separates patients who share a picture. Exclude one of each pair of copies "
+            f"in findings.csv, or split anew:{listing(separated)}"
         )
 
 
@@ -227,10 +227,10 @@ def _check_counts(presence: pd.DataFrame, settings: SplitSettings) -> None:
     folds = count if settings.scheme == "leave_one_out" else settings.folds
     if folds > _MAX_FOLDS:
         raise InputError(f"This split has {folds} folds; the limit is {_MAX_FOLDS}. Use k-fold.")
-    if lonely := [str(name) for name, members in presence.sum().items() if members < 2]:
+    if singletons := [str(name) for name, members in presence.sum().items() if members < 2]:
         raise InputError(
             f"There are too few {by}s: these classes have only 1, so they cannot be both trained "
-            f"on and tested. Exclude them, or merge them with data.classes:{listing(lonely)}"
+            f"on and tested. Exclude them, or merge them with data.classes:{listing(singletons)}"
         )
 
 
@@ -245,21 +245,21 @@ def _given_roles(scans: pd.DataFrame, groups: pd.Series, by: str) -> pd.Series:
     return roles.first()
 
 
-def _test_sides(
-    has_class: np.ndarray, settings: SplitSettings, rng: np.random.Generator, kept: _Kept
+def _test_masks(
+    has_class: np.ndarray, settings: SplitSettings, rng: np.random.Generator, had_role: _HadRole
 ) -> Iterator[np.ndarray]:
     totals, folds = has_class.sum(axis=0), range(settings.folds)
+    was_tested = (had_role(fold, "test") for fold in folds)
     if settings.train_per_class:
         wanted = np.minimum(settings.train_per_class, totals // 2)
-        trained = (np.where(kept(n, "test") == NEW, NEW, kept(n, "test") == 0) for n in folds)
-        return (~set_aside(has_class, wanted, rng, before) for before in trained)
+        was_trained = (np.where(tested == NEW, NEW, tested == 0) for tested in was_tested)
+        return (~hold_out(has_class, wanted, rng, before) for before in was_trained)
     if settings.scheme == "holdout":
         wanted = settings.test_fraction * totals
-        return (set_aside(has_class, wanted, rng, kept(fold, "test")) for fold in folds)
+        return (hold_out(has_class, wanted, rng, before) for before in was_tested)
     if settings.scheme == "leave_one_out":
         return (np.arange(len(has_class)) == fold for fold in range(len(has_class)))
-    tested = np.array([kept(fold, "test") == 1 for fold in folds])
-    fold_of = assign_folds(
-        has_class, len(folds), rng, np.where(tested.any(0), tested.argmax(0), NEW)
-    )
+    tested = np.array(list(was_tested)) == 1
+    earlier_fold = np.where(tested.any(0), tested.argmax(0), NEW)
+    fold_of = assign_folds(has_class, len(folds), rng, earlier_fold)
     return (fold_of == fold for fold in folds)

@@ -1,15 +1,15 @@
-"""Stratified choices among groups, each of which may hold several classes."""
+"""Stratified sampling of groups, each of which may hold several classes."""
 
 import numpy as np
 
 NEW = -1
-"""The place of a group that has none yet."""
+"""Marks a group that has no fold or role yet."""
 
 
 def assign_folds(
     has_class: np.ndarray, folds: int, rng: np.random.Generator, kept: np.ndarray | None = None
 ) -> np.ndarray:
-    """Deal the groups, rarest class first, each to the fold that has least of that class.
+    """Assign each group, rarest class first, to the fold that has the fewest of that class.
 
     scikit-learn's splitters cannot balance by group. Groups with a fold in `kept` stay there.
     """
@@ -27,7 +27,7 @@ def assign_folds(
     return fold_of
 
 
-def set_aside(
+def hold_out(
     has_class: np.ndarray, wanted: np.ndarray, rng: np.random.Generator, kept: np.ndarray
 ) -> np.ndarray:
     """Pick about `wanted` groups of each class: at least one, but never a class's last.
