@@ -1,6 +1,6 @@
 """The five classifiers of Luo et al. (2019), for two classes that count equally.
 
-scikit-learn fits them. Only their arrays are kept, so each has its own short prediction.
+scikit-learn fits them. Only their arrays are kept, so prediction is implemented here.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from octdl.evaluation.thresholds import best_threshold
 from octdl.methods.handcrafted.base import Arrays
 from octdl.settings import Settings
 
-_MAX_SVM_ROWS = 10_000  # its time grows with the square; five features need no more
+_MAX_SVM_ROWS = 10_000  # an SVM takes quadratic time, and five features need no more rows
 
 
 class ClassifierSettings(Settings):
@@ -30,7 +30,7 @@ class ClassifierSettings(Settings):
 
 class Classifier(NamedTuple):
     fit: Callable[[np.ndarray, np.ndarray, ClassifierSettings, int], Arrays]
-    """From standardised features, whether each row is diseased, the settings and a seed."""
+    """Takes standardised features, whether each row is diseased, the settings and a seed."""
     probability: Callable[[Arrays, np.ndarray], np.ndarray]
 
 
@@ -50,18 +50,15 @@ def _fit_svm(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: i
     return {"form": form}
 
 
-def _svm(model: Arrays, x: np.ndarray) -> np.ndarray:
+def _predict_svm(model: Arrays, x: np.ndarray) -> np.ndarray:
     return expit(np.sum(_with_ones(x) @ model["form"] * _with_ones(x), axis=1))
 
 
-def _fit_neighbours(
-    x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int
-) -> Arrays:
-    count = np.array(min(settings.neighbours, len(x)))
-    return {"points": x, "diseased": y, "count": count}
+def _fit_knn(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Arrays:
+    return {"points": x, "diseased": y, "count": np.array(min(settings.neighbours, len(x)))}
 
 
-def _neighbours(model: Arrays, x: np.ndarray) -> np.ndarray:
+def _predict_knn(model: Arrays, x: np.ndarray) -> np.ndarray:
     _, nearest = KDTree(model["points"]).query(x, range(1, model["count"].item() + 1))
     weights = compute_sample_weight("balanced", model["diseased"])
     return np.average(model["diseased"][nearest], axis=1, weights=weights[nearest])
@@ -83,8 +80,8 @@ def _fit_forest(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed
     }
 
 
-def _forest(model: Arrays, x: np.ndarray) -> np.ndarray:
-    x = x.astype(np.float32)  # as scikit-learn compares them
+def _predict_forest(model: Arrays, x: np.ndarray) -> np.ndarray:
+    x = x.astype(np.float32)  # scikit-learn's trees compare in float32
     nodes = np.tile(model["roots"], (len(x), 1))
     while (inner := np.nonzero(model["feature"][nodes] >= 0))[0].size:
         at = nodes[inner]
@@ -102,20 +99,20 @@ def _fit_logistic(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, se
 
 
 def _fit_threshold(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Arrays:
-    """Disease lies on the side where its training mean does."""
+    """Threshold one feature, with disease on the side where its training mean lies."""
     sign = 1 if x[y].mean() >= x[~y].mean() else -1
     threshold = best_threshold(sign * x[:, 0], y, compute_sample_weight("balanced", y))
     return {"weights": np.array([-threshold, sign])}
 
 
-def _linear(model: Arrays, x: np.ndarray) -> np.ndarray:
+def _predict_linear(model: Arrays, x: np.ndarray) -> np.ndarray:
     return expit(_with_ones(x) @ model["weights"])
 
 
 CLASSIFIERS = {
-    "svm": Classifier(_fit_svm, _svm),
-    "neighbours": Classifier(_fit_neighbours, _neighbours),
-    "forest": Classifier(_fit_forest, _forest),
-    "logistic": Classifier(_fit_logistic, _linear),
-    "threshold": Classifier(_fit_threshold, _linear),
+    "svm": Classifier(_fit_svm, _predict_svm),
+    "neighbours": Classifier(_fit_knn, _predict_knn),
+    "forest": Classifier(_fit_forest, _predict_forest),
+    "logistic": Classifier(_fit_logistic, _predict_linear),
+    "threshold": Classifier(_fit_threshold, _predict_linear),
 }

@@ -10,15 +10,8 @@ from octdl.data.scans.bscan import Bscan
 from octdl.features.contours import AXIAL_UM, BAND_ROWS, contours
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
-from octdl.methods.handcrafted.base import (
-    Arrays,
-    HandcraftedMethod,
-    contrasts,
-    joined,
-    mean_and_sd,
-    nested,
-    part,
-)
+from octdl.methods.handcrafted import base
+from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, nested, part
 from octdl.methods.handcrafted.classifiers import CLASSIFIERS, ClassifierSettings
 from octdl.settings import as_list
 
@@ -64,13 +57,12 @@ class Contours(HandcraftedMethod[ContoursSettings]):
 
     def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Arrays:
         x = features[self.settings.features].to_numpy(np.float64)
-        mean, sd = mean_and_sd(x)
-        classes = contrasts(len(data.classes), data.positive)
+        mean, sd = base.mean_and_sd(x)
+        classes = base.contrasts(len(data.classes), data.positive)
         model = {"mean": mean, "sd": sd, "classes": np.array(classes)}
+        fit = CLASSIFIERS[self.settings.classifier].fit
         for c in classes:
-            fitted = CLASSIFIERS[self.settings.classifier].fit(
-                (x - mean) / sd, data.train.labels == c, self.settings, data.seed
-            )
+            fitted = fit((x - mean) / sd, data.train.labels == c, self.settings, data.seed)
             model |= nested(c, fitted)
         return model
 
@@ -78,9 +70,9 @@ class Contours(HandcraftedMethod[ContoursSettings]):
         model, classifier = self.model, CLASSIFIERS[self.settings.classifier]
         x = (features[self.settings.features].to_numpy(np.float64) - model["mean"]) / model["sd"]
         classes = model["classes"].tolist()
-        return joined([classifier.probability(part(c, model), x) for c in classes], classes)
+        return base.joined([classifier.probability(part(c, model), x) for c in classes], classes)
 
 
 def _band_rows(scan: Bscan) -> np.ndarray:
-    """Whole rows keep the speckle's contrast, which interpolating would lower unevenly."""
+    """Return the nearest row to each depth, as interpolating lowers speckle contrast unevenly."""
     return np.round(np.arange(BAND_ROWS) * AXIAL_UM / (scan.axial_um or AXIAL_UM)).astype(int)

@@ -10,7 +10,7 @@ from octdl.methods.handcrafted.base import Arrays, mean_and_sd
 
 
 def fisher_system(x: np.ndarray, y: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix and vector whose solution is the discriminant of standardised `x`."""
+    """Return the matrix and vector whose solution is the discriminant of standardised `x`."""
     means = np.stack([x[~y].mean(axis=0), x[y].mean(axis=0)])
     centred = x - means[y.astype(int)]
     return centred.T @ centred / len(x) + ridge * np.eye(x.shape[1]), means[1] - means[0]
@@ -22,22 +22,22 @@ def pruned_discriminant(x: np.ndarray, y: np.ndarray, real_rows: int, ridge: flo
     inverse = np.linalg.inv(scatter)
     real, truth = x[:real_rows], y[:real_rows]
     kept, weights = np.ones(len(gap), bool), inverse @ gap
-    hits = _hits(real @ weights, truth)
+    correct = _count_correct(real @ weights, truth)
     while kept.sum() > 1:
         drop = np.where(kept, np.abs(weights), np.inf).argmin()
         # Removing a feature from the inverse is a rank-one update.
         column = inverse[:, drop] / inverse[drop, drop]
         kept[drop] = False
-        fewer = np.where(kept, weights - column * weights[drop], 0)
-        if (fewer_hits := _hits(real @ fewer, truth)) < hits:
+        pruned = np.where(kept, weights - column * weights[drop], 0)
+        if (pruned_correct := _count_correct(real @ pruned, truth)) < correct:
             break
         inverse -= np.outer(column, inverse[drop])
-        weights, hits = fewer, fewer_hits
+        weights, correct = pruned, pruned_correct
     return weights
 
 
 def polynomial_terms(scores: np.ndarray, degree: int) -> np.ndarray:
-    """The powers, from 1 to `degree`, of each score and of each pair's ratio."""
+    """Return the powers, from 1 to `degree`, of each score and of each pair's ratio."""
     ratios = [scores[:, i] / scores[:, j] for i, j in combinations(range(scores.shape[1]), 2)]
     bases = np.column_stack([scores, *ratios])
     return np.concatenate([bases**power for power in range(1, degree + 1)], axis=1)
@@ -58,16 +58,16 @@ def fit_polynomial(
 
 
 def polynomial_probability(model: Arrays, scores: np.ndarray) -> np.ndarray:
-    """The logistic function of the distance from the threshold, in training SDs."""
+    """Return the logistic function of the distance from the threshold, in training SDs."""
     return expit(_terms(model, scores) @ model["weights"] - model["threshold"])
 
 
 def _terms(model: Arrays, scores: np.ndarray) -> np.ndarray:
-    """Ratios explode near zero, so each score's training range goes to [1, 2] first."""
+    """Return the terms after mapping each score's training range to [1, 2], to bound ratios."""
     span = model["high"] - model["low"]
     mapped = 1 + np.clip((scores - model["low"]) / np.where(span > 0, span, np.inf), 0, 1)
     return polynomial_terms(mapped, model["degree"].item())
 
 
-def _hits(scores: np.ndarray, y: np.ndarray) -> int:
+def _count_correct(scores: np.ndarray, y: np.ndarray) -> int:
     return int(np.sum((scores >= best_threshold(scores, y, np.ones(len(y)))) == y))

@@ -17,7 +17,7 @@ from octdl.settings import Settings
 if TYPE_CHECKING:
     from octdl.data.datamodule import FoldDataModule
 
-_RANK_TOLERANCE = 1e-9  # of the largest variance; below it lies only float32 rounding
+_RANK_TOLERANCE = 1e-9  # a smaller share of the largest variance is only float32 rounding
 
 
 class GarciaAllendeSettings(Settings):
@@ -30,7 +30,7 @@ class GarciaAllendeSettings(Settings):
 
 
 class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
-    """One nearest neighbour, by Mahalanobis distance."""
+    """A one-nearest-neighbour classifier with the Mahalanobis distance."""
 
     settings_type = GarciaAllendeSettings
     summary = (
@@ -96,7 +96,7 @@ def fit_neighbour(features: np.ndarray, labels: np.ndarray) -> Arrays:
 
 
 def nearest_distances(model: Arrays, features: np.ndarray) -> np.ndarray:
-    """`[row, class]`: the distance to each class's nearest training scan."""
+    """Return the distance `[row, class]` to each class's nearest training scan."""
     points = (features - model["mean"]) @ model["whitening"]
     trees = (KDTree(model["points"][model["labels"] == c]) for c in np.unique(model["labels"]))
     return np.column_stack([tree.query(points, workers=-1)[0] for tree in trees])

@@ -15,7 +15,7 @@ _NO_INFORMATION = 1e-12
 
 
 def mrmr(columns: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """The best `count` of `columns[feature, row]`, in the order chosen.
+    """Return the indices of the best `count` of `columns[feature, row]`, in the order chosen.
 
     Each has the highest ratio of its mutual information with the two-class `labels` to its mean
     mutual information with those before it.
@@ -23,14 +23,13 @@ def mrmr(columns: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     rows = len(labels)
     n_log_n = np.arange(rows + 1) * np.log(np.maximum(np.arange(rows + 1), 1))
     bits, counts = _bit_sets(columns, quantile_edges(columns))
-    label_bits, label_counts = _bit_sets(
-        labels[None].astype(columns.dtype), np.zeros((1, 1), columns.dtype)
-    )
+    label_row = labels[None].astype(columns.dtype)
+    label_bits, label_counts = _bit_sets(label_row, np.zeros((1, 1), columns.dtype))
     return _select(bits, counts, label_bits[0], label_counts[0], n_log_n, count)
 
 
 def quantile_edges(columns: np.ndarray) -> np.ndarray:
-    """`[feature, edge]`. A value's bin is the number of edges that it exceeds."""
+    """Return bin edges `[feature, edge]`. A value's bin is the number of edges that it exceeds."""
     # The value just below an interpolated quantile divides the rows as that quantile does.
     return np.sort(columns, axis=1)[:, (columns.shape[1] - 1) * np.arange(1, _BINS) // _BINS]
 
@@ -44,9 +43,9 @@ _popcount: Any = intrinsic(_emit_popcount)
 
 @njit(cache=True, nogil=True)
 def _bit_sets(columns: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per feature and edge, the rows above that edge as bits, and their number."""
+    """Return, per feature and edge, the rows above that edge as a bit set, and their count."""
     features, rows = columns.shape
-    words = -(-rows // 2048) * 32  # leaves the vectorised loops no remainder
+    words = -(-rows // 2048) * 32  # rounding up leaves the vectorised loops no remainder
     bits = np.zeros((features, edges.shape[1], words), np.uint64)
     counts = np.zeros((features, edges.shape[1]), np.int64)
     values = np.full(words * 64, -np.inf, columns.dtype)
@@ -65,12 +64,12 @@ def _bit_sets(columns: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 @njit(cache=True, nogil=True)
-def _information(
+def _mutual_info(
     a: np.ndarray, a_counts: np.ndarray, b: np.ndarray, b_counts: np.ndarray, n_log_n: np.ndarray
 ) -> float:
-    """The mutual information of two features, in nats."""
+    """Return the mutual information of two features, in nats."""
     rows = len(n_log_n) - 1
-    above = np.zeros((len(a) + 2, len(b) + 2), np.int64)  # rows from bin i up and from bin j up
+    above = np.zeros((len(a) + 2, len(b) + 2), np.int64)  # [i, j] counts rows in bins ≥ i and ≥ j
     above[0, 0] = rows
     for j in range(len(b)):
         above[0, j + 1] = b_counts[j]
@@ -100,11 +99,11 @@ def _select(
     n_log_n: np.ndarray,
     wanted: int,
 ) -> np.ndarray:
-    """Redundancy only grows, so a candidate is brought up to date only while it could still win."""
+    """Select greedily. Redundancy only grows, so it is updated only while a feature can win."""
     features = len(bits)
     relevance = np.empty(features)
     for f in range(features):
-        relevance[f] = _information(bits[f], counts[f], label_bits, label_counts, n_log_n)
+        relevance[f] = _mutual_info(bits[f], counts[f], label_bits, label_counts, n_log_n)
     redundancy, compared = np.full(features, _NO_INFORMATION), np.zeros(features, np.int64)
     chosen = np.empty(wanted, np.int64)
     for step in range(wanted):
@@ -112,7 +111,7 @@ def _select(
         for f in np.argsort(-relevance / redundancy, kind="mergesort"):
             while compared[f] < step and relevance[f] / redundancy[f] > best_ratio:
                 g = chosen[compared[f]]
-                redundancy[f] += _information(bits[f], counts[f], bits[g], counts[g], n_log_n)
+                redundancy[f] += _mutual_info(bits[f], counts[f], bits[g], counts[g], n_log_n)
                 compared[f] += 1
             if relevance[f] >= 0 and relevance[f] / redundancy[f] > best_ratio:
                 best, best_ratio = f, relevance[f] / redundancy[f]

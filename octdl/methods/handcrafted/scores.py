@@ -1,5 +1,6 @@
 """`scores`: Photiou et al. (2025), one discriminant score per feature family, then one of those."""
 
+from functools import partial
 from math import ceil
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
@@ -14,21 +15,9 @@ from octdl.features import dispersion, spectral, tile_features
 from octdl.features.tiles import tile_maps
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
+from octdl.methods.handcrafted import base, discriminant
 from octdl.methods.handcrafted.adasyn import synthetic_rows
-from octdl.methods.handcrafted.base import (
-    Arrays,
-    HandcraftedMethod,
-    contrasts,
-    joined,
-    mean_and_sd,
-    nested,
-    part,
-)
-from octdl.methods.handcrafted.discriminant import (
-    fit_polynomial,
-    polynomial_probability,
-    pruned_discriminant,
-)
+from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, nested, part
 from octdl.methods.handcrafted.mrmr import mrmr
 from octdl.methods.scorer import Scores
 from octdl.progress import in_parallel
@@ -74,11 +63,11 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
 
     def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Arrays:
         values, self._names = features.to_numpy(), features.columns
-        mean, sd = mean_and_sd(values)
+        mean, sd = base.mean_and_sd(values)
         standardised = values - mean
         standardised /= sd
         families = pd.Index([name.partition("_")[0] for name in features.columns]).factorize()[0]
-        classes = contrasts(len(data.classes), data.positive)
+        classes = base.contrasts(len(data.classes), data.positive)
         model = {"mean": mean, "sd": sd, "classes": np.array(classes)}
         rng = np.random.default_rng(data.seed)
         for c in classes:
@@ -89,7 +78,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         return self.scores_of(features).plain
 
     def scores_of(self, features: pd.DataFrame) -> Scores:
-        """The evidence is each contrast's family scores."""
+        """Score each row, with the family scores of every contrast as its evidence."""
         if features.shape[1] != len(self.model["mean"]):
             raise InputError("This model and the scan differ in whether they have raw fringes.")
         standardised = (features.to_numpy() - self.model["mean"]) / self.model["sd"]
@@ -98,27 +87,21 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         return Scores.of(self._probabilities(evidence, "bscan"))._replace(evidence=evidence)
 
     def score_units(self, scores: Scores, level: str, units: np.ndarray) -> Scores:
-        """From the medians of each unit's family scores, by that level's own polynomial."""
-        if not part(
-            level, part(self.model["classes"][0], self.model)
-        ):  # training had no such units
+        """Score each unit from the medians of its family scores, with that level's polynomial."""
+        if not part(level, self._first_contrast()):  # training had no such units
             return super().score_units(scores, level, units)
         return Scores.of(self._probabilities(_medians(scores.evidence, units), level))
 
     def feature_maps(self, scan: Bscan) -> dict[str, np.ndarray]:
-        """The tile features whose summaries have the largest weights."""
-        band, dynamic_range_db = self._band(scan)
-        maps = tile_maps(band, dynamic_range_db)
-        model, names = (
-            part(self.model["classes"][0], self.model),
-            self.feature_table([scan]).columns,
-        )
+        """Return maps of the tile features whose summaries have the largest weights."""
+        maps = tile_maps(*self._band(scan))
+        model, names = self._first_contrast(), self.feature_table([scan]).columns
         weights = pd.Series(abs(model["weights"]).sum(axis=1), names[model["features"]])
         by_map = weights.groupby(lambda name: name.rpartition("_")[0]).sum()
         return {name: maps[name] for name in by_map.filter(maps).nlargest(_MAPPED_FEATURES).index}
 
     def remarks(self) -> dict[str, float | str]:
-        if part(self.model["classes"][0], self.model)["weights"].shape[1] > _IMAGE_FAMILIES:
+        if self._first_contrast()["weights"].shape[1] > _IMAGE_FAMILIES:
             return {}
         return {"feature families": "intensity, GLCM and fractal only, for lack of raw fringes"}
 
@@ -134,8 +117,11 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
             for index, weights in zip(model["features"], model["weights"], strict=True)
         ]
 
+    def _first_contrast(self) -> Arrays:
+        return part(self.model["classes"][0], self.model)
+
     def _band(self, scan: Bscan) -> tuple[np.ndarray, float]:
-        """With the decibels from its 0 to its 1, which fringes give truly."""
+        """Return the flattened band and the dB between its 0 and 1, known exactly from fringes."""
         band, _ = flatten(self.pixels_of(scan), scan.surface(), self._band_px(scan), np.nan)
         low, high = self.intensity.range_of(scan.scale)
         return band, self.settings.dynamic_range_db if scan.ascans() is None else high - low
@@ -152,7 +138,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         data: "FoldDataModule",
         rng: np.random.Generator,
     ) -> Arrays:
-        """One class against the rest."""
+        """Fit the family discriminants and the polynomials for one class against the rest."""
         settings, truth = self.settings, data.train.labels == label
         synthetic, minority = synthetic_rows(real, truth, settings.neighbours, rng)
         y = np.append(truth, np.full(len(synthetic), minority))
@@ -161,35 +147,32 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
             members = np.flatnonzero(families == family)
             columns = _transposed(members, real, synthetic)
             best = mrmr(columns, y, ceil(round(settings.kept_share * len(members), 6)))
-            x = columns[best].T.astype(np.float64)
-            weights = np.zeros(len(families))
-            weights[members[best]] = pruned_discriminant(x, y, len(real), settings.ridge)
+            x, weights = columns[best].T.astype(np.float64), np.zeros(len(families))
+            fitted = discriminant.pruned_discriminant(x, y, len(real), settings.ridge)
+            weights[members[best]] = fitted
             return weights
 
         weights = np.column_stack(in_parallel(family_weights, range(families.max() + 1)))
         used = np.flatnonzero(weights.any(axis=1))
         model = {"features": used, "weights": weights[used]}
         scores = np.concatenate([rows[:, used] @ weights[used] for rows in (real, synthetic)])
-        polynomial = fit_polynomial(scores, y, len(real), settings.degree, settings.ridge)
-        model |= nested("bscan", polynomial)
+        fit = partial(discriminant.fit_polynomial, degree=settings.degree, ridge=settings.ridge)
+        model |= nested("bscan", fit(scores, y, len(real)))
         for level in (level for level in LEVELS[1:] if level in data.train.units):
             units = data.train.units[level]
             shares = pd.Series(truth).groupby(units).mean().to_numpy()
             if np.isin(shares, (0, 1)).all():  # a level of mixed labels is never scored
                 medians = _medians(scores[: len(real)], units)
-                polynomial = fit_polynomial(
-                    medians, shares == 1, len(medians), settings.degree, settings.ridge
-                )
-                model |= nested(level, polynomial)
+                model |= nested(level, fit(medians, shares == 1, len(medians)))
         return model
 
     def _probabilities(self, evidence: np.ndarray, level: str) -> np.ndarray:
         classes = self.model["classes"].tolist()
         against_the_rest = [
-            polynomial_probability(part(level, part(c, self.model)), own)
-            for c, own in zip(classes, np.hsplit(evidence, len(classes)), strict=True)
+            discriminant.polynomial_probability(part(level, part(c, self.model)), scores)
+            for c, scores in zip(classes, np.hsplit(evidence, len(classes)), strict=True)
         ]
-        return joined(against_the_rest, classes)
+        return base.joined(against_the_rest, classes)
 
 
 def _medians(scores: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -197,7 +180,7 @@ def _medians(scores: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 def _transposed(columns: np.ndarray, *tables: np.ndarray) -> np.ndarray:
-    """The tables' rows, joined, as `[column, row]`. Blocks of rows stay in the CPU's cache."""
+    """Stack the tables' `columns` as `[column, row]`, in blocks that fit the CPU's cache."""
     blocks = [table[start : start + 128] for table in tables for start in range(0, len(table), 128)]
     result = np.empty((len(columns), sum(map(len, blocks))), tables[0].dtype)
     start = 0
