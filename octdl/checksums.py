@@ -1,4 +1,4 @@
-"""Telling whether a file is still as octdl wrote it."""
+"""Check whether a file is still as octdl wrote it."""
 
 import zlib
 from math import prod
@@ -15,7 +15,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 def has_digest(file: Path, *digests: str) -> bool:
-    """Whether it has one of them. Git converts the line endings of text, which is no change."""
+    """Return whether a file has one of the digests, ignoring line endings, which Git converts."""
     if not file.is_file():
         return False
     if digest_of_file(file) in digests:
@@ -37,7 +37,7 @@ def write_checksum(file: Path) -> None:
 
 
 def fails_checksum(file: Path) -> bool:
-    """False for a file that is missing or has no checksum."""
+    """Return whether a file differs from its checksum, or False if either is missing."""
     checksum = checksum_file(file)
     if not (file.exists() and checksum.exists()):
         return False
@@ -61,12 +61,12 @@ def write_array(target: Path, array: np.ndarray) -> None:
 
 
 def read_array(source: Path) -> np.ndarray | None:
-    """Undo `write_array`. None if the file is missing or damaged."""
+    """Read what `write_array` wrote, or return None if the file is missing or damaged."""
     return np.load(source) if is_whole_array(source) else None
 
 
 def is_whole_array(source: Path) -> bool:
-    """Whether a `.npy` file has all its values, and they match its CRC-32 if it has one."""
+    """Return whether a `.npy` file has all its values, and they match its CRC-32 if it has one."""
     try:
         with source.open("rb") as file:
             np.lib.format.read_magic(file)

@@ -1,4 +1,4 @@
-"""Digests of source code, so that what other code computed is not taken for current."""
+"""Hash source code, so that results computed by an older version are not reused."""
 
 import ast
 import sys
@@ -16,15 +16,15 @@ _OCTDL = Path(__file__).parent
 
 @cache
 def digest_of_octdl(*patterns: str) -> str:
-    """Of those of octdl's files that match a pattern, such as `imaging/*.py`."""
+    """Hash octdl's files that match any of the patterns, such as `imaging/*.py`."""
     files = sorted(file for pattern in patterns for file in _OCTDL.glob(pattern))
     return digest_of_value(list(map(digest_of_file, files)))
 
 
 def digest_of_users_code(kind: type) -> str | None:
-    """Of a class's modules and all that they import, libraries aside. None for octdl's own.
+    """Hash a user's class: its modules and all that they import, except libraries.
 
-    Comments and layout do not count.
+    Comments and layout are ignored. The result is None for a class that is part of octdl.
     """
     todo = [base.__module__ for base in kind.__mro__]
     packages = {name.partition(".")[0] for name in todo}
@@ -43,13 +43,14 @@ def digest_of_users_code(kind: type) -> str | None:
 
 
 def digest_for_features(kind: type) -> str:
-    """Of all code that may decide the features of a method of this class.
+    """Hash all code that may affect the features of a method of this class.
 
-    A module that is edited while Python runs may or may not be reloaded. What is computed then
-    goes under both its versions, so that no other process takes it for either.
+    A module that is edited while Python runs may or may not be reloaded. The digest then covers
+    both versions, so that no other process mistakes the features for those of either.
     """
-    own = digest_of_octdl(*(f"{x}/**/*.py" for x in ("data", "features", "methods", "networks")))
-    return digest_of_value([own, _first_digest(kind), digest_of_users_code(kind)])
+    packages = ("data", "features", "methods", "networks")
+    built_in = digest_of_octdl(*(f"{package}/**/*.py" for package in packages))
+    return digest_of_value([built_in, _first_digest(kind), digest_of_users_code(kind)])
 
 
 @cache
@@ -58,7 +59,7 @@ def _first_digest(kind: type) -> str | None:
 
 
 def _structure(node: Any) -> Any:
-    """Like `ast.dump`, without the empty fields, in which versions of Python differ."""
+    """Dump a syntax tree without its empty fields, which differ between versions of Python."""
     if isinstance(node, ast.AST):
         fields = {name: _structure(x) for name, x in ast.iter_fields(node) if x not in (None, [])}
         return [type(node).__name__, fields]
@@ -66,7 +67,7 @@ def _structure(node: Any) -> Any:
 
 
 def _source_file(module: str) -> Path | None:
-    """Found without importing anything."""
+    """Find a module's source file without importing anything."""
     file = getattr(sys.modules.get(module), "__file__", None)
     if file is None:
         folders = sys.path
@@ -82,7 +83,7 @@ def _is_library(file: Path) -> bool:
 
 
 def _imported_names(tree: ast.AST, package: str) -> Iterator[str]:
-    """Also within functions. Some of the names are no modules."""
+    """Yield every imported name, even inside functions. Not all of the names are modules."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

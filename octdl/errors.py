@@ -19,7 +19,7 @@ class FitError(Exception):
 
 
 def listing(items: Sequence[str]) -> str:
-    """The items on indented lines, to follow a colon."""
+    """Format items as indented lines, to follow a colon."""
     shown = list(items[:_MAX_LISTED])
     if len(items) > len(shown):
         shown.append(f"and {len(items) - len(shown)} more")
@@ -27,11 +27,11 @@ def listing(items: Sequence[str]) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest known word, or nothing if none is close."""
+    """Return a sentence that offers the closest known word, or "" if none is close."""
     closest = get_close_matches(word, list(known), n=1)
     return f" Did you mean {closest[0]}?" if closest else ""
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's exception."""
+    """Return the first line of an exception's message, or its type's name if it has none."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".:")

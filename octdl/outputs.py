@@ -1,4 +1,4 @@
-"""Writing results into a folder that may also hold the user's own files.
+"""Write results into a folder that may also hold the user's files.
 
 A hidden list in the folder names each file that a command wrote, with its digest. A file is
 replaced or deleted only if it is on that list and has not changed since.
@@ -21,7 +21,7 @@ _EDITABLE_SUFFIXES = (".md", ".png", ".py", ".svg", ".tex")
 
 class Outputs:
     def __init__(self, folder: Path, kind: str, inputs: Collection[Path] = ()) -> None:
-        """Each `kind` of results has its own list. The command's `inputs` are never touched."""
+        """Open a folder's list for one `kind` of results. The `inputs` are never touched."""
         if folder.is_file():
             raise InputError(f"{folder} is a file. --out names a folder.")
         self.folder, self._inputs = folder, {path.resolve() for path in inputs}
@@ -32,16 +32,17 @@ class Outputs:
         return self._list_file.exists()
 
     def record(self, digests: Mapping[str, list[str]]) -> None:
-        """Take these files as octdl's own while they have one of their digests."""
+        """Record these files as octdl's output for as long as they have one of their digests."""
         write_json(self._list_file, digests)
         self._digests = _read_list(self._list_file)
 
     def check_free(self, names: Iterable[str]) -> None:
-        """Refuse before any work is done, if these files could not be written after it."""
-        self._refuse([x for x in names if (self.folder / x).exists() and not self._is_own(x)])
+        """Raise an error before any work is done if these files could not be written."""
+        existing = (name for name in names if (self.folder / name).exists())
+        self._refuse([name for name in existing if not self._is_our_output(name)])
 
     def holds(self, name: str) -> bool:
-        """Whether octdl wrote this file. One that has changed since is refused."""
+        """Return whether octdl wrote this file. Raise an error if it has changed since."""
         file = self.folder / name
         if name not in self._digests or not file.exists():
             return file.exists() and not self.is_recorded()
@@ -62,9 +63,9 @@ class Outputs:
 
     def _publish(self, drafts: dict[str, Path]) -> None:
         kept = [name for name, draft in drafts.items() if not self._may_replace(name, draft)]
-        beside = {x: _name_beside(x) for x in kept if x.endswith(_EDITABLE_SUFFIXES)}
-        drafts = {beside.get(name, name): draft for name, draft in drafts.items()}
-        targets = (beside.get(name, name) for name in kept)
+        renamed = {x: _alternative_name(x) for x in kept if x.endswith(_EDITABLE_SUFFIXES)}
+        drafts = {renamed.get(name, name): draft for name, draft in drafts.items()}
+        targets = (renamed.get(name, name) for name in kept)
         self._refuse([name for name in targets if not self._may_replace(name, drafts[name])])
         for name in drafts:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -73,26 +74,26 @@ class Outputs:
         self.record({name: [*old.get(name, ()), *new.get(name, ())] for name in old | new})
         for name, draft in drafts.items():
             move_over(draft, self.folder / name)
-        for name in filter(self._is_own, old.keys() - new.keys()):
+        for name in filter(self._is_our_output, old.keys() - new.keys()):
             (self.folder / name).unlink()
-            with suppress(OSError):  # at the first folder that is not empty
+            with suppress(OSError):  # removal stops at the first folder that is not empty
                 for parent in PurePosixPath(name).parents[:-1]:
                     (self.folder / parent).rmdir()
         self.record(new)
-        for name, other in beside.items():
+        for name, other in renamed.items():
             say(
                 f"{self.folder / name} is not as octdl wrote it, and stays. The new one is {other}."
             )
 
-    def _is_own(self, name: str) -> bool:
+    def _is_our_output(self, name: str) -> bool:
         file = self.folder / name
         is_listed = name in self._digests and has_digest(file, *self._digests[name])
         is_frame = file.suffix == ".png" and file.parent.resolve() in self._inputs
         return is_listed and not (is_frame or file.is_symlink() or file.resolve() in self._inputs)
 
     def _may_replace(self, name: str, draft: Path) -> bool:
-        """Also if the draft has all of the file's content, as when a copy was cut short."""
-        if not (file := self.folder / name).exists() or self._is_own(name):
+        """Allow replacing octdl's output, or a truncated or whole copy of the draft."""
+        if not (file := self.folder / name).exists() or self._is_our_output(name):
             return True
         if file.is_symlink() or not file.is_file():
             return False
@@ -111,16 +112,16 @@ class Outputs:
 
 
 def files_written_in(folder: Path) -> set[Path]:
-    """The results of the commands whose `--out` it was."""
+    """Return the files written by commands that had this folder as their `--out`."""
     return {folder / name for file in folder.glob(_LISTS) for name in _read_list(file)}
 
 
 def _read_list(file: Path) -> dict[str, list[str]]:
-    """Without any name that leads out of the folder."""
+    """Read a list of written files, dropping any name that leads out of its folder."""
     listed = read_cached_json(file) or {}
     return {k: x for k, x in listed.items() if not Path(k).anchor and ".." not in Path(k).parts}
 
 
-def _name_beside(name: str) -> str:
+def _alternative_name(name: str) -> str:
     stem, _, suffix = name.rpartition(".")
     return f"{stem}.new.{suffix}"

@@ -14,14 +14,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 ProgressCallback = Callable[[float, str], None]
-"""Takes the share of the work that is done, and what is being done now."""
+"""A callback that takes the share of the work done and a description of the current step."""
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _LOG_INTERVAL_S = 20
 _FRAMES_FOR_PROCESSES = 2000
-_MAX_WORKERS = 16  # each may hold a whole volume
+_MAX_WORKERS = 16  # each worker may hold a whole volume in memory
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -48,7 +48,7 @@ def progress_bar() -> Iterator[ProgressCallback]:
     )
     task = bar.add_task("", total=1, left="")
 
-    def progress(done: float, doing: str) -> None:
+    def progress(done: float, description: str) -> None:
         nonlocal logged
         now = time.monotonic()
         # The pace is that of the later half of the time, so that a slow start is soon forgotten.
@@ -60,31 +60,27 @@ def progress_bar() -> Iterator[ProgressCallback]:
             left = f"{timedelta(seconds=round(seconds))} left"
         if now - history[-1][0] >= 1:
             history.append((now, done))
-        bar.update(task, completed=done, description=doing, left=left)
+        bar.update(task, completed=done, description=description, left=left)
         if not live and now - logged >= _LOG_INTERVAL_S:
             logged = now
-            say(f"{doing}  {done:.0%}  {left}")
+            say(f"{description}  {done:.0%}  {left}")
 
     with bar:
         yield progress
 
 
 def progress_between(progress: ProgressCallback, start: float, stop: float) -> ProgressCallback:
-    """For a part of the work, which takes it from the share `start` to `stop`."""
-    return lambda done, doing: progress(start + done * (stop - start), doing)
+    """Return a callback for a subtask, which maps its progress onto `start` to `stop`."""
+    return lambda done, description: progress(start + done * (stop - start), description)
 
 
 def in_parallel(
-    work: Callable[[_Item], _Result],
-    items: Sequence[_Item],
-    doing: str = "",
-    *,
-    frames: int = 0,
+    work: Callable[[_Item], _Result], items: Sequence[_Item], doing: str = "", *, frames: int = 0
 ) -> list[_Result]:
     """Map `work` over `items` on all cores, showing progress if `doing` names the work.
 
     Threads suit decoders, hashing and SciPy's filters, which release the interpreter lock.
-    Work on single `frames` holds it much of the time, so for many of them it takes processes.
+    Per-frame work holds the lock much of the time, so processes are used for many `frames`.
     """
     results, processes = [], frames >= _FRAMES_FOR_PROCESSES
     with progress_bar() if doing else nullcontext(lambda *_: None) as progress:
@@ -96,7 +92,7 @@ def in_parallel(
 
 @cache
 def core_count() -> int:
-    """Those that this process may use, which in a container or a Slurm job is not all."""
+    """Count the cores that this process may use, which a container or Slurm job may limit."""
     return cpu_count()
 
 
@@ -109,7 +105,7 @@ def _by_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Ite
 
 
 def _by_processes(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
-    """Unlike multiprocessing's, joblib's processes do not run the user's script again."""
+    """Map in joblib's processes, which unlike multiprocessing's do not rerun the user's script."""
     with parallel_config("loky", idle_worker_timeout=1):
         parallel = Parallel(min(core_count(), _MAX_WORKERS), return_as="generator")
         yield from parallel(map(delayed(work), items))

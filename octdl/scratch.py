@@ -11,7 +11,7 @@ from uuid import uuid4
 from filelock import FileLock
 
 _PREFIX = ".octdl-scratch-"
-# Its input ends when the parent does. Worker processes may write for a moment longer.
+# The cleaner's input closes when its parent dies. It retries, as workers may still be writing.
 _CLEANER = """\
 import shutil, sys, time
 sys.stdin.read()
@@ -23,13 +23,13 @@ for _ in range(30):
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A new hidden folder in `parent`. It also removes those that killed commands left there.
+    """Yield a new hidden folder in `parent`, first removing any that killed commands left.
 
     `TemporaryDirectory` is private to its user, and on Windows so is all that is moved out of it.
     """
     parent.mkdir(parents=True, exist_ok=True)
     for old_lock in parent.glob(f"{_PREFIX}*/lock"):
-        with suppress(OSError):  # which includes the timeout, for a folder that is in use
+        with suppress(OSError):  # a folder in use times out, which is an OSError too
             FileLock(old_lock).acquire(timeout=0).lock.release()
             shutil.rmtree(old_lock.parent)
     folder = parent / f"{_PREFIX}{uuid4().hex[:12]}"
@@ -44,7 +44,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_for_scans(parent: Path) -> Iterator[Path]:
-    """A `scratch_folder` for patients' pixels. If this process is killed, another removes it."""
+    """Yield a `scratch_folder` for patients' pixels, removed even if this process is killed."""
     with scratch_folder(parent) as folder:
         command = [sys.executable, "-I", "-S", "-c", _CLEANER, str(folder.parent)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as cleaner:
