@@ -1,4 +1,4 @@
-"""From raw spectral fringes to A-scans."""
+"""Reconstruct A-scans from raw spectral fringes."""
 
 from dataclasses import dataclass, replace
 
@@ -7,10 +7,10 @@ from numpy.polynomial import Polynomial
 from scipy import fft
 from scipy.interpolate import make_interp_spline
 
-_PHASE_DEGREE = 5  # of the polynomial that smooths a mirror's phase
-_DC_BINS = 10  # the source's own shape, which is no mirror
-_PEAK_FLOOR = 0.1  # of a mirror's peak, where it is taken to end
-_FLOOR_BELOW_MEDIAN = 0.1  # of a frame's median magnitude, which is about the noise
+_PHASE_DEGREE = 5  # a polynomial of this degree smooths a mirror's phase
+_DC_BINS = 10  # these bins hold the source's spectral shape, not the mirror
+_PEAK_FLOOR = 0.1  # a mirror's peak ends at this share of its height
+_FLOOR_BELOW_MEDIAN = 0.1  # a frame's median magnitude is about its noise level
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Calibration:
 
     @classmethod
     def from_mirrors(cls, sample_side: np.ndarray, other_side: np.ndarray) -> "Calibration":
-        """Derive both from one spectrum of a mirror on each side of zero delay.
+        """Derive the chirp and phase from one mirror spectrum on each side of zero delay.
 
         Dispersion adds to the phase of one and subtracts from the other's, so their sum is
         linear in wavenumber and their difference holds the dispersion.
@@ -33,13 +33,13 @@ class Calibration:
             raise ValueError("each mirror must be one spectrum, and both of one length")
         (near, weights), (far, _) = _mirror_phase(sample_side), _mirror_phase(other_side)
         grid, total = np.arange(len(near)), near + far
-        chirp = _checked_chirp((total - total[0]) / (total[-1] - total[0]) * grid[-1])
+        chirp = _validate_chirp((total - total[0]) / (total[-1] - total[0]) * grid[-1])
         difference = (far - near) / 2
         delay = Polynomial.fit(chirp, difference, 1, w=weights)
         return cls(chirp, np.interp(grid, chirp, difference - delay(chirp)))
 
     def for_other_side(self) -> "Calibration":
-        """The calibration for a sample on the other side of zero delay."""
+        """Return the calibration for a sample on the other side of zero delay."""
         return self if self.phase is None else replace(self, phase=-self.phase)
 
 
@@ -66,7 +66,7 @@ def reconstruct(
     spectra -= spectra.mean(axis=-2, keepdims=True) if background is None else background
 
     if calibration.chirp is not None:
-        chirp = _checked_chirp(calibration.chirp)
+        chirp = _validate_chirp(calibration.chirp)
         order = chirp.argsort()
         spline = make_interp_spline(chirp[order], spectra[..., order], axis=-1)
         spectra = spline(np.arange(samples).clip(chirp.min(), chirp.max())).astype(np.float32)
@@ -76,14 +76,14 @@ def reconstruct(
 
 
 def decibels(ascans: np.ndarray) -> np.ndarray:
-    """The B-scan of complex A-scans, floored 20 dB below each frame's median."""
+    """Convert complex A-scans to a B-scan in dB, floored 20 dB below each frame's median."""
     magnitude = np.abs(ascans)
     floor = _FLOOR_BELOW_MEDIAN * np.median(magnitude, axis=(-2, -1), keepdims=True)
     return 20 * np.log10(np.maximum(magnitude, np.maximum(floor, np.finfo(np.float32).tiny)))
 
 
 def _mirror_phase(spectrum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The smoothed phase of a mirror's fringe, and its amplitude."""
+    """Return the smoothed phase and the amplitude of a mirror's fringe."""
     samples = len(spectrum)
     window = np.hanning(samples)
     transform = fft.rfft((spectrum - spectrum.mean()) * window)
@@ -104,7 +104,7 @@ def _mirror_phase(spectrum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return smooth(grid), amplitude
 
 
-def _checked_chirp(chirp: np.ndarray) -> np.ndarray:
+def _validate_chirp(chirp: np.ndarray) -> np.ndarray:
     chirp = np.asarray(chirp, float)
     steps, last = np.diff(chirp), len(chirp) - 1
     if not ((steps > 0).all() or (steps < 0).all()):

@@ -1,4 +1,4 @@
-"""The tissue surface by the Otsu rule of Saratxaga et al. (2021), which the papers' presets use."""
+"""Find the tissue surface by the Otsu rule of Saratxaga et al. (2021), as the paper presets do."""
 
 import numpy as np
 from scipy import ndimage
@@ -10,7 +10,7 @@ _EIGHT_CONNECTED = np.ones((3, 3), bool)
 
 
 def surface_of(mask: np.ndarray, median_px: int) -> np.ndarray:
-    """Each column's first true row, interpolated over empty columns and median-filtered."""
+    """Return each column's first true row, interpolated over empty columns and median-filtered."""
     width = mask.shape[1]
     filled = np.flatnonzero(mask.any(axis=0))
     if not filled.size:
@@ -22,7 +22,7 @@ def surface_of(mask: np.ndarray, median_px: int) -> np.ndarray:
 def tissue_mask(
     bscan: np.ndarray, smooth_px: int, min_object_px: int, opening_px: int = 1
 ) -> np.ndarray:
-    """Objects of at least `min_object_px` pixels above the Otsu threshold, padding aside.
+    """Mask the objects of at least `min_object_px` above the Otsu threshold, ignoring padding.
 
     Averaging `smooth_px` columns first keeps noisy air from joining up into large objects,
     and does not blur the depth of a level surface. An opening removes thin lines.

@@ -17,14 +17,14 @@ class Outlines(NamedTuple):
 
 
 def along(rows: np.ndarray, columns: np.ndarray | None = None) -> Line:
-    """The line through one row per column, thinned out."""
+    """Return a subsampled line through one row per column."""
     columns = np.arange(len(rows)) if columns is None else columns
     kept = np.linspace(0, len(rows) - 1, min(len(rows), _MAX_POINTS)).astype(int)
     return np.column_stack([columns, rows])[kept].tolist()
 
 
 def below(surface: Line, depth_px: int) -> Line:
-    """The corners of the band that hangs from a surface."""
+    """Return the outline of the band that extends `depth_px` below a surface."""
     return surface + [[column, row + depth_px] for column, row in reversed(surface)]
 
 

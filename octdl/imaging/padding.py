@@ -1,22 +1,22 @@
-"""The parts of a B-scan that hold no data, as left by shifting, rotating or stitching it."""
+"""Find the parts of a B-scan that shifting, rotating or stitching left without data."""
 
 import numpy as np
 from numba import njit
 from scipy import ndimage
 
-_WHITE_SHARE = 0.95  # of full scale; JPEG leaves white padding a little uneven
-_FRINGE_PX = 3  # the grey edge that rotation and JPEG add to padding
+_WHITE_SHARE = 0.95  # white starts below full scale, because JPEG leaves padding uneven
+_FRINGE_PX = 3  # rotation and JPEG add a grey edge of this width to padding
 
 
 def white_level(dtype: np.dtype, low: float, high: float) -> float:
-    """Where white starts in a scan with these extremes."""
+    """Return the lowest value that counts as white in a scan with these extremes."""
     if dtype.kind == "u":
         low, high = 0, max(255, 2 ** int(high).bit_length() - 1)
     return low + _WHITE_SHARE * (high - low)
 
 
 def white_padding(bscan: np.ndarray) -> np.ndarray:
-    """White regions on the top or bottom edge. A saturated tissue layer reaches only the sides."""
+    """Mask white regions on the top or bottom edge. Saturated tissue reaches only the sides."""
     white = bscan >= white_level(bscan.dtype, float(bscan.min()), float(bscan.max()))
     if not white[[0, -1]].any():
         return np.zeros_like(white)
@@ -28,7 +28,7 @@ def white_padding(bscan: np.ndarray) -> np.ndarray:
 
 
 def data_rows(pixels: np.ndarray, black: float, white: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's start and stop, inside the black or white runs at its two ends."""
+    """Return each column's start and stop row, excluding black or white runs at its ends."""
     padded = np.zeros((2, pixels.shape[1]), np.int32)
     _count_padding(pixels, black, white, padded)
     return padded[0], len(pixels) - padded[1]

@@ -19,15 +19,15 @@ LATERAL_UM = 5.0
 FRAME_SPACING_UM = 5.0
 DYNAMIC_RANGE_DB = 55.0
 
-_FLOOR_DB = -45.0  # black in the image, relative to mucosa at the surface
-_PSF_SD_UM = (5.0, 4.0, 4.0)  # of the field: across frames, in depth, across columns
+_FLOOR_DB = -45.0  # this level, relative to mucosa at the surface, is black in the image
+_PSF_SD_UM = (5.0, 4.0, 4.0)  # the field is blurred by this along [frame, depth, width]
 _MEAN_DISORDER = {False: 0.25, True: 0.75}
 _DISORDER_SD = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Patient:
-    """What all of one patient's scans share, whatever their class."""
+    """The properties that all scans of one simulated patient share, whatever their class."""
 
     gain_db: float
     noise_db: float
@@ -53,7 +53,7 @@ def draw_disorder(tumour: bool, rng: np.random.Generator) -> float:
 def backscatter(
     patient: Patient, disorder: float, shape: tuple[int, int, int], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean power from each voxel `[frame, depth, width]`, and the surface `[frame, width]`."""
+    """Return each voxel's mean power `[frame, depth, width]` and the surface `[frame, width]`."""
     surface = _surface_rows(shape, rng)
     depth_um = (np.arange(shape[1])[:, None] - surface[:, None, :]).astype(np.float32) * AXIAL_UM
     density = _density(patient, disorder, depth_um, rng) * (depth_um >= 0)
@@ -65,10 +65,10 @@ def backscatter(
 
 
 def simulate_image(power: np.ndarray, noise_db: float, rng: np.random.Generator) -> np.ndarray:
-    """The 8-bit B-scans of that `backscatter`."""
+    """Simulate 8-bit B-scans from the `power` that `backscatter` returns."""
     shape = power.shape
     psf_sd_px = np.divide(_PSF_SD_UM, (FRAME_SPACING_UM, AXIAL_UM, LATERAL_UM))
-    speckle = _smooth_noise((2, *shape), (0, *psf_sd_px), rng)  # real and imaginary parts
+    speckle = _smooth_noise((2, *shape), (0, *psf_sd_px), rng)  # axis 0 is real and imaginary
     noise = rng.standard_normal((2, *shape), np.float32) * 10 ** (noise_db / 20)
     decibels = 10 * np.log10(np.mean((np.sqrt(power) * speckle + noise) ** 2, axis=0))
     grey = np.clip((decibels - _FLOOR_DB) / DYNAMIC_RANGE_DB, 0, 1)
@@ -76,7 +76,7 @@ def simulate_image(power: np.ndarray, noise_db: float, rng: np.random.Generator)
 
 
 def _surface_rows(shape: tuple[int, int, int], rng: np.random.Generator) -> np.ndarray:
-    """A tilted, undulating surface in the upper part of the frame."""
+    """Draw a tilted, undulating surface in the upper part of the frame."""
     frames, depth, width = shape
     x = np.linspace(-1, 1, width)
     phase = rng.uniform(0, 2 * np.pi) + 0.02 * np.arange(frames)[:, None]
@@ -87,7 +87,7 @@ def _surface_rows(shape: tuple[int, int, int], rng: np.random.Generator) -> np.n
 def _density(
     patient: Patient, disorder: float, depth_um: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Scatterer density relative to plain mucosa."""
+    """Draw the scatterer density, relative to plain mucosa."""
     frames, _, width = depth_um.shape
     wander = _smooth_noise((frames, 1, width), (20, 0, 30), rng)
     cycles = np.arange(width) * LATERAL_UM / patient.crypt_spacing_um + rng.random()
@@ -106,6 +106,6 @@ def _density(
 def _smooth_noise(
     shape: tuple[int, ...], sd_px: tuple[float, ...], rng: np.random.Generator
 ) -> np.ndarray:
-    """Gaussian noise with a mean square of 1, correlated over `sd_px` along each axis."""
+    """Draw Gaussian noise with a mean square of 1, correlated over `sd_px` along each axis."""
     noise = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), sd_px)
     return noise / np.sqrt(np.mean(noise**2))

@@ -1,4 +1,4 @@
-"""Circular catheter frames, and false colour."""
+"""Unwrap circular catheter frames and undo false colour."""
 
 import numpy as np
 from scipy import ndimage
@@ -28,7 +28,7 @@ def unwrap(
 
 
 def looks_circular(frame: np.ndarray) -> bool:
-    """Whether a square frame has flat corners around a ring of signal."""
+    """Return whether a frame is square and has flat corners around a ring of signal."""
     rows, columns = frame.shape
     if abs(rows - columns) > 0.02 * rows or rows < 4 * _SECTORS:
         return False

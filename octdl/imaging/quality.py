@@ -1,4 +1,4 @@
-"""What the audit wants to know of each B-scan."""
+"""Measure the quality of a B-scan for the audit."""
 
 import numpy as np
 
@@ -11,8 +11,8 @@ QUALITY = np.dtype(
     [
         ("support", "f4"),  # the share of columns with a clear surface
         ("saturated", "f4"),  # the share of the tissue's top rows at the highest value
-        ("white", "f4"),  # the share of the frame that is white padding,
-        ("black", "f4"),  # and black padding
+        ("white", "f4"),  # the share of the frame that is white padding
+        ("black", "f4"),  # the share of the frame that is black padding
         ("air_mean", "f4"),
         ("air_sd", "f4"),
         ("fingerprint", "u1", (SIDE**2 // 8,)),
@@ -27,15 +27,12 @@ _MIN_STEP_RATIO, _BLUNT_STEP = 1.8, 0.2
 
 
 def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
-    """A `QUALITY` record. `surface` is the one in use, which `traced` may bear out."""
-    support = min(
-        np.nan_to_num(traced.support), np.mean(abs(surface - traced.rows) < _AGREEMENT_PX)
-    )
+    """Return a `QUALITY` record. Support also needs `surface`, the one in use, near `traced`."""
+    agreement = np.mean(abs(surface - traced.rows) < _AGREEMENT_PX)
+    support = min(np.nan_to_num(traced.support), agreement)
     sampled = slice(None, None, max(bscan.shape[1] // _SAMPLED_COLUMNS, 1))
-    pixels, rows = (
-        np.array(bscan[:, sampled], np.float32, order="C"),
-        np.arange(len(bscan))[:, None],
-    )
+    pixels = np.array(bscan[:, sampled], np.float32, order="C")
+    rows = np.arange(len(bscan))[:, None]
     low, high, depth = float(pixels.min()), float(pixels.max()), rows - traced.rows[sampled]
     inside = []
     for limits in ((np.nan, white_level(bscan.dtype, low, high)), (low, np.nan)):
@@ -53,5 +50,5 @@ def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
 
 
 def looks_upside_down(bscan: np.ndarray, traced: Surface) -> bool:
-    """Light enters tissue at a sharp edge and fades gradually. Here it is the other way round."""
+    """Return whether the sharp edge, where light enters the tissue, faces the frame's bottom."""
     return trace_surface(bscan[::-1]).step > _MIN_STEP_RATIO * max(traced.step, _BLUNT_STEP)

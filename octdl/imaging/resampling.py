@@ -1,4 +1,4 @@
-"""Changing the size of a B-scan."""
+"""Change the size of B-scans."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ import numpy as np
 from PIL import Image
 
 
-def resized(bscan: np.ndarray, shape: Any, box: Any = None) -> np.ndarray:
-    """As float32, bilinear and antialiased. `box` is the left, top, right and bottom to take."""
+def resize(bscan: np.ndarray, shape: Any, box: Any = None) -> np.ndarray:
+    """Resize to float32, bilinear and antialiased. `box` crops to (left, top, right, bottom)."""
     image = Image.fromarray(np.asarray(bscan, np.float32))
     return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR, box))
 
 
 def resampled(frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """`[frame, depth, width]` in another size and the same type.
+    """Resize each frame of `[frame, depth, width]` to `shape`, keeping the dtype.
 
     Complex A-scans take their nearest neighbours, since averaging would cancel their phases.
     """
@@ -25,6 +25,6 @@ def resampled(frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         return frames[:, rows[:, None], columns]
     result = np.empty((len(frames), *shape), frames.dtype)
     for target, frame in zip(result, frames, strict=True):
-        values = resized(frame, shape)
+        values = resize(frame, shape)
         target[:] = values if frames.dtype.kind == "f" else values.round()
     return result

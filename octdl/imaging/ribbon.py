@@ -1,4 +1,4 @@
-"""The preprocessing of Garcia-Allende et al. (2011), steered by a ribbon of air at the top."""
+"""Preprocess B-scans as Garcia-Allende et al. (2011) do, from a ribbon of air at the top."""
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def flattened_tissue(
 def ribbon_surface(
     pixels: np.ndarray, ribbon_rows: int, median_px: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The columns without a reflection, and their surface. The ribbon starts below any NaN."""
+    """Return the columns free of reflections and their surface. The ribbon starts below NaN."""
     measured = ~np.isnan(pixels)
     if not measured.any():
         return np.arange(pixels.shape[1]), np.zeros(pixels.shape[1], int)
@@ -37,7 +37,7 @@ def ribbon_surface(
 
     noise_level = np.nanmean(ribbon) + _NOISE_SDS * np.nanstd(ribbon)
     denoised = np.where(pixels >= noise_level, pixels, 0)
-    # The value just above the percentile divides the pixels as that does, and is quicker to find.
+    # The value just above the percentile splits the pixels identically and is quicker to find.
     rank = -(-(denoised.size - 1) * _SURFACE_PERCENTILE // 100)
     bright = (denoised != 0) & (denoised >= np.partition(denoised.ravel(), rank)[rank])
     return kept, surface_of(bright, median_px)

@@ -1,4 +1,4 @@
-"""The tissue surface of a B-scan, as the best path between air and tissue.
+"""Find the tissue surface of a B-scan as the best path between air and tissue.
 
 A row is a good surface if it has air above and tissue below, both for some depth. That is untrue of
 a coverslip or a sheath, which are thin, and of a bright band at the top, which has no air above it.
@@ -17,21 +17,21 @@ from octdl.imaging.intensity import with_finite_values
 from octdl.imaging.padding import data_rows, white_level, white_padding
 
 _MAX_BLOCKS, _MIN_BLOCK_PX = 100, 4
-_MEDIAN_PX = 45  # columns; anything half as wide is a speck or a shadow
-_LINE_PX = 13  # rows; anything thinner is a coverslip, a sheath or a reflection
-_TOP_BAND_PX = 48  # rows that may hold the glare of zero delay
-_ABOVE_PX, _BELOW_PX, _EDGE_PX = 48.0, 16.0, 3.0  # how far from a row the evidence fades
-_ABOVE_WEIGHT, _EDGE_WEIGHT = 0.7, 0.3  # beside a weight of 1 for the tissue below
-_UNKNOWN_ABOVE = 0.3  # what lies above the data, from -1 for air to 1 for tissue
-_STEP_COST = 0.03  # per row that the path rises or falls, beside 1 for a good block
-_AIR_ROWS, _TISSUE_ROWS = 120, 24  # around the first path, to measure both levels
-_THRESHOLD_SHARE = 0.3  # of the way from air to tissue; a first layer may be faint
+_MEDIAN_PX = 45  # anything half this many columns wide is a speck or a shadow
+_LINE_PX = 13  # anything with fewer rows is a coverslip, a sheath or a reflection
+_TOP_BAND_PX = 48  # this many top rows may hold the glare of zero delay
+_ABOVE_PX, _BELOW_PX, _EDGE_PX = 48.0, 16.0, 3.0  # the evidence for a row fades over these lengths
+_ABOVE_WEIGHT, _EDGE_WEIGHT = 0.7, 0.3  # the tissue below a row has a weight of 1
+_UNKNOWN_ABOVE = 0.3  # missing data above a row get this score, where air is -1 and tissue 1
+_STEP_COST = 0.03  # the path pays this per row that it rises or falls; a good block earns 1
+_AIR_ROWS, _TISSUE_ROWS = 120, 24  # the levels are measured this far above and below the path
+_THRESHOLD_SHARE = 0.3  # the threshold is nearer air than tissue, as a first layer may be faint
 _BLUR_PX, _EDGE_SHARE = 4, 0.75
 _NOISE_SDS = 1.5
 _GOOD_FITNESS = 0.6
-_PLAIN_SHARE = 0.3  # of a scan's variance
-_SHEATH_PX, _PATCH_PX = 6, 16  # rows of a line that is surely no tissue; columns of a patch
-_MIN_RANK_GAP = 0.4  # it is 0.5 if tissue and air share no values
+_OBVIOUS_SHARE = 0.3  # tissue is obvious if the row means hold this share of a scan's variance
+_SHEATH_PX, _PATCH_PX = 6, 16  # a line of so few rows is no tissue; a patch has so many columns
+_MIN_RANK_GAP = 0.4  # the gap is 0.5 if tissue and air share no values
 
 
 class NoTissueWarning(UserWarning):
@@ -41,9 +41,9 @@ class NoTissueWarning(UserWarning):
 class Surface(NamedTuple):
     rows: np.ndarray
     support: float
-    """The share of columns with a clear surface. NaN if there is no tissue."""
+    """The share of columns with a clear surface, or NaN if there is no tissue."""
     step: float
-    """The share of the tissue's brightness that a few rows gain. 0 at the frame's top."""
+    """The share of the tissue's brightness gained within a few rows, or 0 at the frame's top."""
 
 
 def find_surface(bscan: np.ndarray) -> np.ndarray:
@@ -60,19 +60,22 @@ def find_surface(bscan: np.ndarray) -> np.ndarray:
 
 
 def shows_tissue(bscan: np.ndarray, traced: Surface | None = None) -> bool:
-    """Quick where rows plainly differ by more than their noise explains. `traced` saves work."""
+    """Return whether a B-scan shows tissue. Passing its `traced` surface saves tracing it again.
+
+    Tracing is also skipped if the rows differ by clearly more than their noise explains.
+    """
     if traced and not np.isnan(traced.support):
         return True
     sample = np.asarray(bscan[:, :: max(bscan.shape[1] // 32, 1)], np.float32)
     rows = ndimage.grey_opening(sample.mean(axis=1), _SHEATH_PX + 1)
-    plain = rows.var() > _PLAIN_SHARE * sample.var() + sample.var() / len(sample.T)
-    if plain or (not traced and not np.isnan(trace_surface(bscan).support)):
+    is_obvious = rows.var() > _OBVIOUS_SHARE * sample.var() + sample.var() / len(sample.T)
+    if is_obvious or (not traced and not np.isnan(trace_surface(bscan).support)):
         return True
     return _has_bright_patch(bscan)
 
 
 def _has_bright_patch(bscan: np.ndarray) -> bool:
-    """For tissue too narrow, thin or speckled to have a surface. Ranks suit any intensity scale."""
+    """Detect tissue too narrow, thin or speckled to trace, by ranks, which suit any scale."""
     bscan = np.where(white_padding(bscan), np.median(bscan), bscan)
     ordered = np.sort(bscan, axis=None)
     ranks = sum(ordered.searchsorted(bscan, side) for side in ("left", "right")) / (2 * bscan.size)
@@ -89,23 +92,23 @@ def trace_surface(bscan: np.ndarray) -> Surface:
     blocks = np.empty((-(-width // block_px), len(pixels)), np.float32)
     # If nothing is left without the padding, it was clipped air or saturated tissue.
     for limits in ((black, white_level(bscan.dtype, black, highest)), (np.nan, np.nan)):
-        _average(pixels, *data_rows(pixels, *limits), block_px, blocks)
-        if found := _traced(blocks):
-            path = ndimage.median_filter(found.rows, _MEDIAN_PX // block_px | 1, mode="nearest")
+        _average_blocks(pixels, *data_rows(pixels, *limits), block_px, blocks)
+        if surface := _trace_blocks(blocks):
+            path = ndimage.median_filter(surface.rows, _MEDIAN_PX // block_px | 1, mode="nearest")
             centres = np.arange(len(path)) * block_px + (block_px - 1) / 2
             rows = np.interp(np.arange(width), centres, path)
-            return found._replace(rows=rows.round().astype(np.int32))
+            return surface._replace(rows=rows.round().astype(np.int32))
     return Surface(np.zeros(width, np.int32), np.nan, 0.0)
 
 
-def _traced(blocks: np.ndarray) -> Surface | None:
-    """A first path by rough levels, and a second by the levels on either side of the first."""
+def _trace_blocks(blocks: np.ndarray) -> Surface | None:
+    """Trace a path with rough air and tissue levels, then again with the levels around it."""
     sample = blocks[:: -(-len(blocks) // 32)]
     steps = np.abs(sample[:, 3:] - sample[:, :-3])
     if np.isnan(steps).all():
         return None
-    noise = np.nanmedian(steps) / 0.954  # the SD of Gaussian noise with such steps
-    blocks = _without_lines(blocks)
+    noise = np.nanmedian(steps) / 0.954  # this is the SD of Gaussian noise with such steps
+    blocks = _remove_thin_lines(blocks)
     sample = blocks[:: -(-len(blocks) // 32)]
     known = ~np.isnan(sample)
     dark = np.percentile(sample[known], 10)
@@ -129,17 +132,16 @@ def _traced(blocks: np.ndarray) -> Surface | None:
     path = _best_path(fitness)
     support = np.mean(fitness[np.arange(len(path)), path] > _GOOD_FITNESS)
     # A low threshold meets a blurred edge early, so the path moves down to where it is steep.
-    edge = (
-        np.nan_to_num(_profile(blocks, path)[_AIR_ROWS - _BLUR_PX :][: 2 * _BLUR_PX], nan=air) - air
-    )
+    edge = _profile(blocks, path)[_AIR_ROWS - _BLUR_PX : _AIR_ROWS + _BLUR_PX]
+    edge = np.nan_to_num(edge, nan=air) - air
     above, below = edge[:_BLUR_PX], edge[_BLUR_PX:]
     step = (below.mean() - above.mean()) / (tissue - air) * (np.median(path) > _BLUR_PX)
     path = (path + np.argmax(below >= _EDGE_SHARE * below.max())).clip(max=blocks.shape[1] - 1)
     return Surface(path, float(support), float(step))
 
 
-def _without_lines(blocks: np.ndarray) -> np.ndarray:
-    """A grey opening along depth, which skips what is unknown."""
+def _remove_thin_lines(blocks: np.ndarray) -> np.ndarray:
+    """Apply a grey opening along depth, skipping NaN."""
     depth = blocks.shape[1]
     reach, opened = min(_LINE_PX // 2, depth // 8), blocks
     for extreme in (np.fmin, np.fmax):
@@ -150,7 +152,7 @@ def _without_lines(blocks: np.ndarray) -> np.ndarray:
 
 
 def _profile(blocks: np.ndarray, path: np.ndarray) -> np.ndarray:
-    """The median at each distance from the path, from `_AIR_ROWS` above it. NaN if seldom known."""
+    """Return the median by depth from `_AIR_ROWS` above the path, or NaN where data are scarce."""
     rows = path[:, None] + np.arange(-_AIR_ROWS, _TISSUE_ROWS)
     inside = rows.clip(0, blocks.shape[1] - 1)
     values = np.sort(np.where(rows == inside, np.take_along_axis(blocks, inside, 1), np.nan), 0)
@@ -159,7 +161,7 @@ def _profile(blocks: np.ndarray, path: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _average(
+def _average_blocks(
     pixels: np.ndarray, starts: np.ndarray, stops: np.ndarray, block_px: int, blocks: np.ndarray
 ) -> None:
     depth, width = pixels.shape
@@ -174,36 +176,37 @@ def _average(
 
 
 def _fitness(blocks: np.ndarray, air: float, margin: float) -> np.ndarray:
-    """How much more like tissue the rows below each one are than those above, from -2 to 2.
+    """Score each row from -2 to 2 by how much more tissue lies below it than above it.
 
-    Tissue starts `margin` above `air`. Twice that counts no more, however bright a line is.
+    Tissue starts `margin` above `air`. Values are clipped at twice that, so bright lines gain
+    nothing.
     """
-    likeness = ((blocks - np.float32(air + margin)) / np.float32(margin)).clip(-1, 1)
-    _contrast(likeness, fitness := np.zeros_like(likeness))
+    tissue_score = ((blocks - np.float32(air + margin)) / np.float32(margin)).clip(-1, 1)
+    _contrast(tissue_score, fitness := np.zeros_like(tissue_score))
     return fitness
 
 
 @njit(cache=True, nogil=True)
-def _contrast(likeness: np.ndarray, fitness: np.ndarray) -> None:
-    count, depth = likeness.shape
+def _contrast(tissue_score: np.ndarray, fitness: np.ndarray) -> None:
+    count, depth = tissue_score.shape
     scale = 2 / (1 + _ABOVE_WEIGHT + 2 * _EDGE_WEIGHT)
     for block in range(count):
         far = near = _UNKNOWN_ABOVE
         for row in range(depth):
             fitness[block, row] -= scale * (_ABOVE_WEIGHT * far + _EDGE_WEIGHT * near)
-            value = _UNKNOWN_ABOVE if isnan(likeness[block, row]) else likeness[block, row]
+            value = _UNKNOWN_ABOVE if isnan(tissue_score[block, row]) else tissue_score[block, row]
             far += (value - far) * (1 / _ABOVE_PX)
             near += (value - near) * (1 / _EDGE_PX)
         far = near = -1.0
         for row in range(depth - 1, -1, -1):
-            value = -1.0 if isnan(likeness[block, row]) else likeness[block, row]
+            value = -1.0 if isnan(tissue_score[block, row]) else tissue_score[block, row]
             far += (value - far) * (1 / _BELOW_PX)
             near += (value - near) * (1 / _EDGE_PX)
             fitness[block, row] += scale * (far + _EDGE_WEIGHT * near)
 
 
 def _best_path(fitness: np.ndarray) -> np.ndarray:
-    """The row in each block that gives the most fitness in all, less the cost of its steps."""
+    """Return each block's row on the path with the highest total fitness, less step costs."""
     totals, origins = np.zeros(fitness.shape[1]), np.empty(fitness.shape, np.int32)
     _accumulate(fitness, totals, origins)
     path = [totals.argmax()]
@@ -214,7 +217,7 @@ def _best_path(fitness: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def _accumulate(fitness: np.ndarray, totals: np.ndarray, origins: np.ndarray) -> None:
-    """The best total that ends in each row, and for each block the rows that those come from."""
+    """Fill `totals` with the best score ending in each row, and `origins` with back pointers."""
     count, depth = fitness.shape
     for block in range(count):
         best, origin = -np.inf, 0
