@@ -1,1 +1,1 @@
-"""Aggregation, thresholds and metrics. They read scores and know no method."""
+"""Aggregation, thresholds and metrics. They work on scores and are independent of the method."""

@@ -1,4 +1,4 @@
-"""The levels at which scores are judged, and averaging up to them."""
+"""Average scores up to the levels at which they are evaluated, and weight patients equally."""
 
 import numpy as np
 import pandas as pd
@@ -7,10 +7,9 @@ LEVELS = ("bscan", "volume", "area", "patient")
 
 
 def units_by_level(scans: pd.DataFrame) -> dict[str, np.ndarray]:
-    """For each level, the unit that each B-scan belongs to, named by the unit's first row.
+    """Return each B-scan's unit at each level. A unit's id is the number of its first row.
 
-    Units never depend on labels, since new scans have none. Without named areas there is no such
-    level.
+    Units never depend on labels, since new scans have none. The area level needs named areas.
     """
     rows = scans.assign(row=np.arange(len(scans)))
     keys = {"volume": ["patient", "volume"], "area": ["patient", "area"], "patient": ["patient"]}
@@ -26,12 +25,12 @@ def has_areas(scans: pd.DataFrame) -> bool:
 
 
 def has_one_label(units: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether the B-scans of every unit agree on the label. Only then is a level reported."""
+    """Return whether each unit's B-scans agree on the label. Only then is a level reported."""
     return bool((labels == labels[units]).all())
 
 
 def mean_by_unit(scores: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """The mean of each unit's rows, in order of unit. Unscored (NaN) rows are skipped."""
+    """Return the mean of each unit's rows, sorted by unit. Unscored (NaN) rows are skipped."""
     return pd.DataFrame(scores).groupby(units).mean().to_numpy()
 
 
@@ -48,17 +47,17 @@ def numbered(*columns: np.ndarray) -> np.ndarray:
 
 
 def patient_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1 for each patient and class, so that more frames count no more."""
+    """Return weights that sum to 1 per patient and class, so that extra frames add no weight."""
     groups = numbered(patients, labels)
     return 1 / np.bincount(groups)[groups]
 
 
-def balanced(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Scaled to sum to 1 for each class, under which accuracy is balanced accuracy."""
+def balance_classes(weights: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Scale weights to sum to 1 per class, so that weighted accuracy is balanced accuracy."""
     return weights / np.bincount(labels, weights)[labels.astype(int)]
 
 
 def balanced_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """They sum to 1. Classes count equally, and so do the patients within each."""
-    weights = balanced(patient_weights(patients, labels), labels)
+    """Return weights that sum to 1, with equal classes and equal patients within each class."""
+    weights = balance_classes(patient_weights(patients, labels), labels)
     return weights / weights.sum()

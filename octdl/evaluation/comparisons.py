@@ -1,4 +1,4 @@
-"""Comparing methods that were tested on the same patients."""
+"""Compare methods that were tested on the same patients."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ COLUMNS = (
 
 @dataclass(frozen=True)
 class Performance:
-    """Outcomes with their figures, which are worked out once however often they are compared."""
+    """Outcomes with their metrics, which are cached for repeated comparisons."""
 
     outcomes: Outcomes
 
@@ -32,7 +32,7 @@ class Performance:
 
     @cached_property
     def by_fit(self) -> dict[Key, np.ndarray]:
-        """Each fit's own figures, in the order of `fits`."""
+        """Each metric's value in every fit, in the order of `fits`."""
         outcomes, fit = self.outcomes, self.outcomes.fit_number
         weights = patient_weights(numbered(fit, outcomes.patient), outcomes.label)
         return values_by(outcomes, weights, fit)
@@ -46,7 +46,7 @@ class Performance:
 
 @dataclass(frozen=True)
 class Difference:
-    """A paired difference, with what its t-test needs."""
+    """A paired difference, with the standard error and degrees of freedom for its t-test."""
 
     value: float
     error: float
@@ -54,11 +54,11 @@ class Difference:
 
     @classmethod
     def between(cls, first: Performance, second: Performance, metric: str) -> "Difference":
-        """Both must hold the same rows."""
+        """Compute `first` minus `second` in a metric. Both must hold the same rows."""
         a, b = first.estimates[metric, None], second.estimates[metric, None]
-        size, sampling = max(a.size, 2), jackknife_variance(a.without - b.without)
+        size, sampling = max(a.size, 2), jackknife_variance(a.leave_one_out - b.leave_one_out)
         variance, degrees = max(a.overlap, b.overlap) * sampling + 1 / size**2, size - 1
-        # Deleting patients cannot see the luck of training, which shows between fits.
+        # The jackknife over patients misses the variance of training, which shows between fits.
         gaps = first.by_fit[metric, None] - second.by_fit[metric, None]
         defined, seeds = gaps[~np.isnan(gaps)], first.fits.levshape[0]
         if len(defined) > max(len(gaps) / 2, 1):
@@ -68,7 +68,7 @@ class Difference:
                 satterthwaite = (max(folds, seeds) - 1) * (variance / training) ** 2
                 degrees = min(degrees, satterthwaite)
         if metric == "accuracy":
-            # A rare class weighs little in this figure, but its few patients shape every model.
+            # A rare class weighs little in accuracy, but its few patients shape every model.
             balanced = cls.between(first, second, "balanced_accuracy")
             if balanced.error**2 > variance:
                 return replace(balanced, value=a.value - b.value)
@@ -79,23 +79,23 @@ class Difference:
         return float(2 * stdtr(self.degrees_of_freedom, -abs(self.value) / self.error))
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        reach = self.error * stdtrit(self.degrees_of_freedom, 1 - alpha / 2)
-        return max(self.value - reach, -1.0), min(self.value + reach, 1.0)
+        half_width = self.error * stdtrit(self.degrees_of_freedom, 1 - alpha / 2)
+        return max(self.value - half_width, -1.0), min(self.value + half_width, 1.0)
 
 
 def comparison_table(methods: Mapping[str, Performance], level: str) -> pd.DataFrame:
-    """Each pair's differences, corrected for the number of pairs with that metric."""
-    found: dict[str, list[tuple[Difference, dict[str, object]]]] = {name: [] for name in OVERALL}
+    """Tabulate each pair's differences, corrected for the number of pairs with that metric."""
+    families: dict[str, list[tuple[Difference, dict[str, object]]]] = {x: [] for x in OVERALL}
     for (name, first), (other, second) in combinations(methods.items(), 2):
-        first, second = _on_shared_rows(first, second)
+        first, second = _align_rows(first, second)
         for metric in OVERALL if len(first.outcomes) else ():
             difference = Difference.between(first, second, metric)
             if not (np.isnan(difference.value) or (metric == "auc" and first.outcomes.pool_auc)):
                 counts = first.outcomes.patient_number.max() + 1, len(first.fits)
                 row = {"method": name, "against": other, "patients": counts[0], "fits": counts[1]}
-                found[metric].append((difference, row))
+                families[metric].append((difference, row))
     rows = []
-    for metric, family in found.items():
+    for metric, family in families.items():
         corrected = holm(np.array([difference.p for difference, _ in family]))
         for (difference, row), p in zip(family, corrected, strict=True):
             low, high = difference.interval(ALPHA / len(family))
@@ -113,28 +113,28 @@ def holm(p: np.ndarray) -> np.ndarray:
 
 
 def sum_of_ranking_differences(by_fit: pd.DataFrame) -> pd.Series:
-    """How far each column's ranking of the rows is from that of the best figure in each row."""
+    """Return how far each column's ranking of the rows is from the ranking by row maximum."""
     shared = by_fit.dropna()
     distances = shared.rank().sub(shared.max(axis=1).rank(), axis=0).abs().sum()
     return distances if min(shared.shape) > 1 else distances * np.nan
 
 
 def best_on_validation(validation: Mapping[str, Performance]) -> pd.Series:
-    """For each seed and fold, the method with the best balanced accuracy on its validation side.
+    """Return the method with the best balanced validation accuracy for each seed and fold.
 
-    Few patients often tie, so AUC and then the Brier score decide.
+    Ties are common with few patients. They are broken by AUC and then by the Brier score.
     """
-    criteria = {"balanced_accuracy": False, "auc": False, "brier": True}  # is less better?
+    criteria = {"balanced_accuracy": False, "auc": False, "brier": True}  # True if lower is better
     candidates = pd.concat(
-        pd.DataFrame({name: own.by_fit[name, None] for name in criteria}, own.fits).assign(method=m)
-        for m, own in validation.items()
+        pd.DataFrame({key: x.by_fit[key, None] for key in criteria}, x.fits).assign(method=method)
+        for method, x in validation.items()
     )
     ranked = candidates.sort_values(list(criteria), ascending=list(criteria.values()))
     return ranked["method"].groupby(level=["seed", "fold"]).first()
 
 
-def _on_shared_rows(first: Performance, second: Performance) -> tuple[Performance, Performance]:
-    """Both, cut down to the fits that both have run and the units that both have scored."""
+def _align_rows(first: Performance, second: Performance) -> tuple[Performance, Performance]:
+    """Restrict two results to the fits that both have run and the units that both have scored."""
     a, b = first.outcomes, second.outcomes
     keys = [(getattr(a, name), getattr(b, name)) for name in ("seed", "fold", "unit")]
     if all(np.array_equal(*pair) for pair in keys):

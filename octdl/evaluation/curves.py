@@ -1,4 +1,4 @@
-"""What the figures plot. As everywhere, each patient counts once per class."""
+"""Compute the data that the figures plot. Each patient counts once per class."""
 
 import numpy as np
 import pandas as pd
@@ -6,16 +6,17 @@ from scipy.sparse import csr_array
 
 from octdl.evaluation.aggregation import balanced_weights, numbered
 from octdl.evaluation.intervals import OVERLAP, effective_size, interval
+from octdl.evaluation.metrics import class_totals
 from octdl.evaluation.outcomes import Outcomes
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)
 _BAND_DRAWS = 100
-_MAX_STEPS = 1000  # of one fold's curve; the eye sees no more
+_MAX_STEPS = 1000  # more steps in one fold's curve would not be visible
 _PATIENTS_PER_BIN = 8
 
 
 def roc_curve(outcomes: Outcomes, c: int) -> pd.DataFrame:
-    """Class `c` against the rest: `sensitivity`, `low` and `high` by false positive rate.
+    """Return `sensitivity`, `low` and `high` by false positive rate, for class `c` vs the rest.
 
     The folds' curves are averaged as their AUCs are. The band is pointwise. Its variance comes
     from reweighting patients at random, because a jackknife fails on a quantile.
@@ -47,7 +48,7 @@ def roc_curve(outcomes: Outcomes, c: int) -> pd.DataFrame:
 
 
 def calibration_curve(outcomes: Outcomes, c: int) -> pd.DataFrame:
-    """In bins of equal weight: the mean `score` for class `c`, and its `share`.
+    """Return the mean `score` for class `c` and its observed `share`, in bins of equal weight.
 
     All classes count equally, as they do when the methods learn.
     """
@@ -55,22 +56,21 @@ def calibration_curve(outcomes: Outcomes, c: int) -> pd.DataFrame:
     count = np.clip(outcomes.patient_number.max() // _PATIENTS_PER_BIN, 3, 10)
     tied = np.bincount(ranks, weights)
     bins = numbered(((tied.cumsum() - tied / 2) * count).astype(int)[ranks])
-    means = {"score": outcomes.probabilities[:, c], "share": outcomes.label == c}
     totals = np.bincount(bins, weights)
-    return pd.DataFrame(
-        {name: np.bincount(bins, weights * x) / totals for name, x in means.items()}
-    )
+    score = np.bincount(bins, weights * outcomes.probabilities[:, c]) / totals
+    share = np.bincount(bins, weights * (outcomes.label == c)) / totals
+    return pd.DataFrame({"score": score, "share": share})
 
 
 def confusion(outcomes: Outcomes, weights: np.ndarray) -> np.ndarray:
-    """`[label, predicted]`, as the mean of the seeds."""
-    size = outcomes.class_count
-    totals = np.bincount(outcomes.label * size + outcomes.predicted, weights, size**2)
-    return totals.reshape(size, size) / (outcomes.seed_number.max() + 1)
+    """Return the weighted confusion matrix `[label, predicted]`, averaged over the seeds."""
+    shape = outcomes.class_count, outcomes.class_count
+    totals = class_totals(outcomes.label, outcomes.predicted, weights, shape)
+    return totals / (outcomes.seed_number.max() + 1)
 
 
 def patient_scores(outcomes: Outcomes) -> pd.Series:
-    """The mean score by patient and label: for disease, or with more classes for the true one."""
+    """Average by patient and label the disease score, or with 3+ classes the true class's."""
     column = outcomes.positive if outcomes.class_count == 2 else outcomes.label
     scores = outcomes.probabilities[np.arange(len(outcomes)), column]
     rows = pd.DataFrame({"patient": outcomes.patient, "label": outcomes.label, "score": scores})

@@ -1,4 +1,4 @@
-"""From a method's scores to its decisions.
+"""Turn a method's scores into decisions.
 
 A score table has one row per fit, level and unit, with the columns `seed, fold, role, level, unit,
 patient, label`, the class probabilities `p0, p1, ...`, and the same without test-time augmentation
@@ -26,17 +26,17 @@ from octdl.evaluation.thresholds import (
 
 @dataclass(frozen=True, eq=False)
 class LevelResult:
-    """One method at one level."""
+    """One method's results at one level."""
 
     test: Performance
     validation: Performance
     without_tta: Outcomes
     disease: list[int]
-    """The classes on the disease side. There may be none."""
+    """The classes that count as disease, which may be none."""
     thresholds: np.ndarray
-    """For each test row. NaN with more than two classes."""
+    """Each test row's decision threshold, or NaN with more than two classes."""
     clearing_thresholds: np.ndarray
-    """Likewise, for an NPV of 90%. NaN without a validation side or a disease side."""
+    """Each test row's threshold for an NPV of 90%, or NaN without validation or disease."""
     unscored: int
 
     @property
@@ -49,27 +49,31 @@ def probabilities_of(scores: pd.DataFrame, prefix: str = "p") -> np.ndarray:
 
 
 def decisions(scores: pd.DataFrame, disease: list[int]) -> pd.DataFrame:
-    """Add to each row the thresholds from its own fit's validation rows, and what they decide."""
+    """Choose thresholds on each fit's validation rows, and add them and the predictions."""
     probabilities = {prefix: probabilities_of(scores, prefix) for prefix in ("p", "plain")}
     labels, patients = scores["label"].to_numpy(), scores["patient"].to_numpy()
-    side = summed_classes(disease, probabilities["p"].shape[1])
-    validating = (scores["role"] == "val").to_numpy()
+    positives = summed_classes(disease, probabilities["p"].shape[1])
+    is_val = (scores["role"] == "val").to_numpy()
     thresholds = {name: np.full(len(scores), np.nan) for name in (*probabilities, "clearing")}
     for rows in scores.groupby(["seed", "fold", "level"], observed=True).indices.values():
-        val = rows[validating[rows]]
+        val = rows[is_val[rows]]
         for prefix, values in probabilities.items():
-            evidence = values[val][:, side].sum(axis=1), np.isin(labels[val], side), patients[val]
+            val_data = (
+                values[val][:, positives].sum(axis=1),
+                np.isin(labels[val], positives),
+                patients[val],
+            )
             if values.shape[1] == 2:
-                thresholds[prefix][rows] = validation_threshold(*evidence)
+                thresholds[prefix][rows] = validation_threshold(*val_data)
             if prefix == "p" and len(val) and disease:
-                thresholds["clearing"][rows] = clearing_threshold(*evidence)
+                thresholds["clearing"][rows] = clearing_threshold(*val_data)
     return decided_by(scores, disease, thresholds)
 
 
 def decided_by(
     scores: pd.DataFrame, disease: list[int], thresholds: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
-    """As `decisions`, with each row's `p`, `plain` and `clearing` thresholds given."""
+    """Add each row's given `p`, `plain` and `clearing` thresholds, and the predictions."""
     columns = {f"{name}_threshold": values for name, values in thresholds.items()}
     for prefix in ("p", "plain"):
         probabilities = probabilities_of(scores, prefix)
@@ -79,10 +83,10 @@ def decided_by(
 
 
 def results_by_level(
-    decided: pd.DataFrame, disease: list[int], *, pool_auc: bool = False
+    table: pd.DataFrame, disease: list[int], *, pool_auc: bool = False
 ) -> dict[str, LevelResult]:
-    """The levels that have a scored test unit, from the lowest up."""
-    positive = thresholded_class(disease, probabilities_of(decided[:0]).shape[1])
+    """Split a `decisions` table by level, lowest first, skipping levels with no test score."""
+    positive = thresholded_class(disease, probabilities_of(table[:0]).shape[1])
 
     def outcomes(rows: pd.DataFrame, prefix: str = "p") -> Outcomes:
         return Outcomes(
@@ -94,34 +98,36 @@ def results_by_level(
             pool_auc=pool_auc,
         )
 
-    scored, testing = decided["p_predicted"] != UNSCORED, decided["role"] == "test"
-    judged: dict[str, LevelResult] = {}
-    below = decided[:0]
+    scored, is_test = table["p_predicted"] != UNSCORED, table["role"] == "test"
+    results: dict[str, LevelResult] = {}
+    previous = table[:0]
     for level in LEVELS:
-        at_level = decided["level"] == level
-        if not (at_level & testing & scored).any():
+        at_level = table["level"] == level
+        if not (at_level & is_test & scored).any():
             continue
         # Where each file is one B-scan, or each patient one area, two levels are the same.
-        rows = decided[at_level].drop(columns="level").reset_index(drop=True)
-        if rows.equals(below):
-            judged[level] = list(judged.values())[-1]
+        rows = table[at_level].drop(columns="level").reset_index(drop=True)
+        if rows.equals(previous):
+            results[level] = list(results.values())[-1]
             continue
-        below, test = rows, decided[at_level & testing & scored]
-        judged[level] = LevelResult(
+        previous, test = rows, table[at_level & is_test & scored]
+        results[level] = LevelResult(
             test=Performance(outcomes(test)),
-            validation=Performance(outcomes(decided[at_level & ~testing & scored])),
+            validation=Performance(outcomes(table[at_level & ~is_test & scored])),
             without_tta=outcomes(test, "plain"),
             disease=disease,
             thresholds=test["p_threshold"].to_numpy(),
             clearing_thresholds=test["clearing_threshold"].to_numpy(),
-            unscored=decided.loc[at_level & testing & ~scored, "unit"].nunique(),
+            unscored=table.loc[at_level & is_test & ~scored, "unit"].nunique(),
         )
-    return judged
+    return results
 
 
-def worst_mistakes(decided: pd.DataFrame, count: int = 4) -> pd.DataFrame:
-    """The wrong test B-scans with the lowest `score` for their own class, one per patient."""
-    wrong = decided.query("role == 'test' and level == 'bscan' and p_predicted != label")
-    own = probabilities_of(wrong)[np.arange(len(wrong)), wrong["label"]]
-    ranked = wrong.assign(score=own).dropna(subset="score").sort_values("score", kind="stable")
+def worst_mistakes(table: pd.DataFrame, count: int = 4) -> pd.DataFrame:
+    """Return the wrong test B-scans with the lowest `score` for their label, one per patient."""
+    wrong = table.query("role == 'test' and level == 'bscan' and p_predicted != label")
+    true_score = probabilities_of(wrong)[np.arange(len(wrong)), wrong["label"]]
+    ranked = (
+        wrong.assign(score=true_score).dropna(subset="score").sort_values("score", kind="stable")
+    )
     return ranked.drop_duplicates("patient")[:count]

@@ -1,4 +1,4 @@
-"""Describing handcrafted features. Nothing here feeds back into a model."""
+"""Describe handcrafted features for the report. Nothing here feeds back into a model."""
 
 from collections.abc import Sequence
 
@@ -30,19 +30,19 @@ def class_differences(
     h = np.sum(
         [((arrangements == c) @ ranks) ** 2 / np.sum(labels == c) for c in np.unique(labels)], 0
     )
-    as_large = h.max(axis=1)[:, None] >= h[0] * (1 - 1e-5)  # ties, up to rounding
+    as_large = h.max(axis=1)[:, None] >= h[0] * (1 - 1e-5)  # the margin keeps ties despite rounding
     table = pd.DataFrame({"feature": features.columns, "h": h[0], "p": as_large.mean(axis=0)})
     return table.sort_values("h", ascending=False, kind="stable", ignore_index=True)
 
 
-def standardised(features: pd.DataFrame) -> pd.DataFrame:
-    """Each column in SDs from its mean. A constant one becomes 0."""
+def standardise(features: pd.DataFrame) -> pd.DataFrame:
+    """Convert each column to z-scores. A constant column becomes 0."""
     return ((features - features.mean()) / features.std().replace(0, np.nan)).fillna(0)
 
 
 def principal_components(features: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
-    """The rows' first two components `[row, 2]` and their shares of the variance, if any."""
-    x = standardised(features).to_numpy()
+    """Return the first two components `[row, 2]` and their shares of the variance, or None."""
+    x = standardise(features).to_numpy()
     if min(x.shape) <= 2 or not x.any():
         return None
     left, sizes, _ = svds(x, k=2, v0=np.random.default_rng(0).random(min(x.shape)))
@@ -51,21 +51,17 @@ def principal_components(features: pd.DataFrame) -> tuple[np.ndarray, np.ndarray
 
 
 def selected_features(by_fit: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """From each fit's `feature, class, weight`: how often each was selected, and with what weight.
+    """Tabulate how often each feature was selected, and with what weight.
 
-    `overlap`, the same in all rows, is the mean Jaccard index of two fits' selections.
+    Each table in `by_fit` has the columns `feature, class, weight`. The result's `overlap`, the
+    same in all rows, is the mean Jaccard index of two fits' selections.
     """
     rows = pd.concat(by_fit, keys=range(len(by_fit)), names=["fit"]).reset_index("fit")
     weights = rows.pivot(index=["feature", "class"], columns="fit", values="weight")
     chosen = weights.notna().to_numpy(float)
     both, each = chosen.T @ chosen, chosen.sum(axis=0)
     overlaps = (both / (each + each[:, None] - both))[np.triu_indices(len(each), 1)]
-    table = pd.DataFrame(
-        {
-            "share_of_fits": weights.count(axis=1) / len(by_fit),
-            "weight": weights.mean(axis=1),
-            "weight_sd": weights.std(axis=1),
-            "overlap": pd.Series(overlaps).mean(),
-        }
-    )
+    table = (weights.count(axis=1) / len(by_fit)).to_frame("share_of_fits")
+    table["weight"], table["weight_sd"] = weights.mean(axis=1), weights.std(axis=1)
+    table["overlap"] = pd.Series(overlaps).mean()
     return table.sort_values(["share_of_fits", "weight"], key=abs, ascending=False).reset_index()

@@ -4,8 +4,6 @@ Sums can be split by fit or by patient and subtracted again, so leaving out ever
 costs no more than one pass.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from octdl.evaluation.aggregation import numbered
@@ -15,57 +13,57 @@ Key = tuple[str, int | None]
 """A metric's name and its class. The class is None for a metric over all classes."""
 
 Sums = dict[str, np.ndarray]
-"""For each ratio, `[numerator or denominator, group, class]`."""
+"""Each ratio's name maps to an array `[numerator or denominator, group, class]`."""
 
 OVERALL = ("balanced_accuracy", "accuracy", "auc")
 PER_CLASS = ("sensitivity", "specificity", "ppv", "npv")
 
-_NEGLIGIBLE_WEIGHT = 1e-9  # what rounding leaves when a sum's parts are subtracted from it
+_NEGLIGIBLE_WEIGHT = 1e-9  # subtracting a sum's parts from it leaves this much rounding error
 
 
 def values_by(outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray) -> dict[Key, np.ndarray]:
-    """Every metric within each of the numbered `groups`, which are seeds or fits."""
-    return values_of(sums_by(outcomes, weights, groups))
+    """Compute every metric within each of the numbered `groups`, which are seeds or fits."""
+    return metrics_from_sums(sums_by(outcomes, weights, groups))
 
 
 def sums_by(outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray) -> Sums:
-    """The sums of each group. AUC's are of the pairs that lie within both it and one ranking."""
+    """Compute each group's sums. AUC counts the pairs within one group and one ranking."""
     count = groups.max() + 1
     pairs = pair_sums(outcomes, weights, numbered(groups, outcomes.ranking), groups, count)
     return decision_sums(outcomes, weights, groups, count) | {"auc": pairs / 2}
 
 
-def values_of(sums: Sums) -> dict[Key, np.ndarray]:
+def metrics_from_sums(sums: Sums) -> dict[Key, np.ndarray]:
     ratios = {name: _ratio(*parts) for name, parts in sums.items()}
-    several = np.isfinite(ratios["sensitivity"]).sum(axis=-1) > 1
-    values: dict[Key, np.ndarray] = {
-        ("balanced_accuracy", None): np.where(several, mean_defined(ratios["sensitivity"]), np.nan)
-    }
-    values |= {(name, None): mean_defined(ratios[name]) for name in ("accuracy", "auc", "brier")}
-    for name in (*PER_CLASS, "called"):
+    has_two_classes = np.isfinite(ratios["sensitivity"]).sum(axis=-1) > 1
+    balanced = np.where(has_two_classes, nanmean(ratios["sensitivity"]), np.nan)
+    values: dict[Key, np.ndarray] = {("balanced_accuracy", None): balanced}
+    values |= {(name, None): nanmean(ratios[name]) for name in ("accuracy", "auc", "brier")}
+    for name in (*PER_CLASS, "predicted_share"):
         values |= {(name, c): ratios[name][..., c] for c in range(ratios[name].shape[-1])}
     return values
 
 
 def decision_sums(outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray, count: int) -> Sums:
-    """All but AUC's. Per-class ratios judge that class against the rest."""
-    by_class = summing(groups, count, outcomes.class_count)
+    """Compute the sums of all metrics but AUC. Per-class metrics are one against the rest."""
     label, probabilities = outcomes.label, outcomes.probabilities
-    actual, called = by_class(label, weights), by_class(outcomes.predicted, weights)
-    hits = by_class(label, weights * (label == outcomes.predicted))
+    shape = count, outcomes.class_count
+    actual = class_totals(groups, label, weights, shape)
+    predicted = class_totals(groups, outcomes.predicted, weights, shape)
+    true_positives = class_totals(groups, label, weights * (label == outcomes.predicted), shape)
     total = actual.sum(axis=1, keepdims=True)
-    rejections = total - actual - called + hits
-    own = probabilities[np.arange(len(label)), label]
-    # Half of Brier's sum over classes: from 0 to 1, and for two classes the usual score.
-    squared_error = (np.einsum("ij,ij->i", probabilities, probabilities) + 1) / 2 - own
+    true_negatives = total - actual - predicted + true_positives
+    true_score = probabilities[np.arange(len(label)), label]
+    # Half of Brier's sum over classes runs from 0 to 1, and for two classes is the usual score.
+    squared_error = (np.einsum("ij,ij->i", probabilities, probabilities) + 1) / 2 - true_score
     parts = {
-        "accuracy": (hits.sum(axis=1, keepdims=True), total),
+        "accuracy": (true_positives.sum(axis=1, keepdims=True), total),
         "brier": (np.bincount(groups, weights * squared_error, count)[:, None], total),
-        "sensitivity": (hits, actual),
-        "specificity": (rejections, total - actual),
-        "ppv": (hits, called),
-        "npv": (rejections, total - called),
-        "called": (called, np.broadcast_to(total, called.shape)),
+        "sensitivity": (true_positives, actual),
+        "specificity": (true_negatives, total - actual),
+        "ppv": (true_positives, predicted),
+        "npv": (true_negatives, total - predicted),
+        "predicted_share": (predicted, np.broadcast_to(total, predicted.shape)),
     }
     return {name: np.stack(pair) for name, pair in parts.items()}
 
@@ -73,20 +71,20 @@ def decision_sums(outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray, c
 def pair_sums(
     outcomes: Outcomes, weights: np.ndarray, within: np.ndarray, groups: np.ndarray, count: int
 ) -> np.ndarray:
-    """The weight of correctly ordered pairs and of all pairs, `[2, group, contrast]`.
+    """Return the weight of correctly ordered pairs and of all pairs, `[2, group, contrast]`.
 
     A pair is a member and a non-member of a class, from two patients, that share a number in
     `within`. It is counted at both its ends, and a tie is half correct. Two sites of one patient
     are no pair: they share the patient's traits, which makes them easier to order.
     """
-    sums = _sums_of_any_pairs(outcomes, weights, within, groups, count)
+    sums = _all_pair_sums(outcomes, weights, within, groups, count)
     if outcomes.has_paired_sites:
         same_patient = numbered(within, outcomes.patient)
-        sums -= _sums_of_any_pairs(outcomes, weights, same_patient, groups, count)
+        sums -= _all_pair_sums(outcomes, weights, same_patient, groups, count)
     return sums
 
 
-def _sums_of_any_pairs(
+def _all_pair_sums(
     outcomes: Outcomes, weights: np.ndarray, within: np.ndarray, groups: np.ndarray, count: int
 ) -> np.ndarray:
     sums = np.empty((2, count, len(outcomes.contrasts)))
@@ -106,18 +104,15 @@ def _sums_of_any_pairs(
     return sums
 
 
-def summing(groups: np.ndarray, count: int, class_count: int) -> Callable[..., np.ndarray]:
-    """A function from each row's class and weight to the totals `[group, class]`."""
-
-    def by_class(classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        totals = np.bincount(groups * class_count + classes, weights, count * class_count)
-        return totals.reshape(count, class_count)
-
-    return by_class
+def class_totals(
+    groups: np.ndarray, classes: np.ndarray, weights: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray:
+    """Sum the rows' weights into an array `[group, class]` of the given shape."""
+    return np.bincount(groups * shape[1] + classes, weights, shape[0] * shape[1]).reshape(shape)
 
 
-def mean_defined(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The mean of the values that are not NaN. NaN if there is none."""
+def nanmean(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Return the mean of the values that are not NaN. Unlike NumPy's, it never warns."""
     with np.errstate(invalid="ignore"):
         return np.nansum(values, axis) / np.isfinite(values).sum(axis)
 

@@ -1,4 +1,4 @@
-"""What is judged: one method's decisions at one level, over all its seeds and folds."""
+"""One method's scores and decisions at one level, over all its seeds and folds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ _PER_ROW = ("seed", "fold", "unit", "patient", "label", "predicted", "probabilit
 
 @dataclass(frozen=True, kw_only=True)
 class Outcomes:
-    """One row per fit and scored unit. Patients and classes are numbers."""
+    """Arrays with one row per fit and scored unit. Patients and classes are numbers."""
 
     seed: np.ndarray
     fold: np.ndarray
@@ -24,7 +24,7 @@ class Outcomes:
     predicted: np.ndarray
     probabilities: np.ndarray
     positive: int
-    """Of two classes, the one whose score has the threshold."""
+    """With two classes, the threshold applies to the score of this one."""
     pool_auc: bool = False
     """Rank scores across a seed's folds, for a split whose folds hold no pairs to compare."""
 
@@ -37,7 +37,7 @@ class Outcomes:
 
     @property
     def contrasts(self) -> list[int]:
-        """The classes to rank against the rest. With two, either says it all."""
+        """The classes to rank against the rest. With two classes, the positive one is enough."""
         return [self.positive] if self.class_count == 2 else list(range(self.class_count))
 
     @cached_property
@@ -59,26 +59,26 @@ class Outcomes:
 
     @property
     def ranking(self) -> np.ndarray:
-        """A number that rows share if their scores may be compared."""
+        """Each row's comparison group. Scores are ranked only against others of their group."""
         return self.seed_number if self.pool_auc else self.fit_number
 
     @cached_property
     def ranks(self) -> dict[int, np.ndarray]:
-        """For each contrast, the place of each row's score. Equal scores share one."""
+        """The dense rank of each row's score, for each class in `contrasts`."""
         return {
             c: np.unique(self.probabilities[:, c], return_inverse=True)[1] for c in self.contrasts
         }
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Within a seed, each patient's rows of one class weigh 1 together."""
+        """Row weights that sum to 1 for each seed, patient and class."""
         return patient_weights(numbered(self.seed, self.patient), self.label)
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, **{name: getattr(self, name)[rows] for name in _PER_ROW})
 
-    def against_the_rest(self, disease: list[int], diseased: np.ndarray) -> Self:
-        """As two classes, where 1 is any class of the `disease`, and `diseased` is the decision."""
+    def to_binary(self, disease: list[int], diseased: np.ndarray) -> Self:
+        """Merge the `disease` classes into class 1 and the rest into 0, predicting `diseased`."""
         scores = self.probabilities[:, disease].sum(axis=1)
         return replace(
             self,
@@ -89,6 +89,6 @@ class Outcomes:
         )
 
 
-def joined(parts: Sequence[Outcomes]) -> Outcomes:
+def concatenate(parts: Sequence[Outcomes]) -> Outcomes:
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_ROW}
     return replace(parts[0], **columns)  # type: ignore[arg-type]

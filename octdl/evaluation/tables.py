@@ -5,45 +5,40 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from octdl.evaluation import metrics
 from octdl.evaluation.comparisons import Performance, best_on_validation
 from octdl.evaluation.decisions import LevelResult
 from octdl.evaluation.intervals import estimates
-from octdl.evaluation.metrics import (
-    OVERALL,
-    PER_CLASS,
-    Key,
-    mean_defined,
-    sums_by,
-    values_by,
-    values_of,
-)
-from octdl.evaluation.outcomes import Outcomes, joined
+from octdl.evaluation.metrics import OVERALL, PER_CLASS, Key, nanmean
+from octdl.evaluation.outcomes import Outcomes, concatenate
 from octdl.evaluation.thresholds import PIVI_NPV
 
 
-def interval_table(measured: Performance) -> pd.DataFrame:
-    """Every metric with its interval."""
-    outcomes = measured.outcomes
-    rows = [_named(key) | measured.estimates[key].with_interval() for key in _keys(outcomes)]
+def interval_table(performance: Performance) -> pd.DataFrame:
+    """Tabulate every metric with its interval."""
+    outcomes = performance.outcomes
+    rows = [
+        _key_columns(key) | performance.estimates[key].with_interval() for key in _keys(outcomes)
+    ]
     counts = {"units": outcomes.unit, "patients": outcomes.patient}
     return pd.DataFrame(rows).assign(**{name: len(pd.unique(x)) for name, x in counts.items()})
 
 
-def metric_table(judged: LevelResult) -> pd.DataFrame:
-    """`interval_table`, beside the other ways in which papers give each figure."""
-    outcomes, plain = judged.test.outcomes, judged.without_tta
-    counts = sums_by(outcomes, np.ones(len(outcomes)), outcomes.seed_number)
-    unweighted = values_of(counts)
-    without_tta = {key: np.array([x.value]) for key, x in judged.test.estimates.items()}
-    if judged.is_augmented:
-        without_tta = values_by(plain, outcomes.weights, outcomes.seed_number)
+def metric_table(result: LevelResult) -> pd.DataFrame:
+    """Extend `interval_table` with the other ways in which papers report each metric."""
+    outcomes, plain = result.test.outcomes, result.without_tta
+    counts = metrics.sums_by(outcomes, np.ones(len(outcomes)), outcomes.seed_number)
+    unweighted = metrics.metrics_from_sums(counts)
+    without_tta = {key: np.array([x.value]) for key, x in result.test.estimates.items()}
+    if result.is_augmented:
+        without_tta = metrics.values_by(plain, outcomes.weights, outcomes.seed_number)
 
-    def beside(key: Key) -> dict[str, float]:
+    def extra_columns(key: Key) -> dict[str, float]:
         name, c = key
-        by_fit = pd.Series(judged.test.by_fit[key])
+        by_fit = pd.Series(result.test.by_fit[key])
         row = {
-            "value_unweighted": mean_defined(unweighted[key]).item(),
-            "value_without_tta": mean_defined(without_tta[key]).item(),
+            "value_unweighted": nanmean(unweighted[key]).item(),
+            "value_without_tta": nanmean(without_tta[key]).item(),
             "fold_mean": by_fit.mean(),
             "fold_sd": by_fit.std(),
         }
@@ -51,53 +46,53 @@ def metric_table(judged: LevelResult) -> pd.DataFrame:
             row["right"], row["out_of"] = counts[name][:, :, c or 0].mean(axis=1)
         return row
 
-    others = pd.DataFrame(map(beside, _keys(outcomes)))
-    return pd.concat([interval_table(judged.test), others], axis=1).assign(unscored=judged.unscored)
+    others = pd.DataFrame(map(extra_columns, _keys(outcomes)))
+    return pd.concat([interval_table(result.test), others], axis=1).assign(unscored=result.unscored)
 
 
-def fold_table(judged: LevelResult) -> pd.DataFrame:
-    """Each fit's own figures."""
-    fits, keys = judged.test.fits.to_frame(index=False), _keys(judged.test.outcomes)
-    table = fits.merge(pd.DataFrame(map(_named, keys)), how="cross")
-    return table.assign(value=np.column_stack([judged.test.by_fit[key] for key in keys]).ravel())
+def fold_table(result: LevelResult) -> pd.DataFrame:
+    """Tabulate every metric for each fit."""
+    fits, keys = result.test.fits.to_frame(index=False), _keys(result.test.outcomes)
+    table = fits.merge(pd.DataFrame(map(_key_columns, keys)), how="cross")
+    return table.assign(value=np.column_stack([result.test.by_fit[key] for key in keys]).ravel())
 
 
-def calibration_table(judged: LevelResult) -> pd.DataFrame:
-    """The Brier score, beside that of always giving the classes' shares."""
-    outcomes = judged.test.outcomes
+def calibration_table(result: LevelResult) -> pd.DataFrame:
+    """Tabulate the Brier score and its baseline, which always predicts the class shares."""
+    outcomes = result.test.outcomes
     shares = np.bincount(outcomes.label, outcomes.weights) / outcomes.weights.sum()
-    value, low, high = judged.test.estimates["brier", None].with_interval().values()
+    value, low, high = result.test.estimates["brier", None].with_interval().values()
     guessing = (1 - shares @ shares) / 2
     return pd.DataFrame([{"brier": value, "low": low, "high": high, "brier_of_shares": guessing}])
 
 
-def operating_point_table(judged: LevelResult) -> pd.DataFrame:
-    """The disease side against the rest, at both thresholds that validation chose."""
-    outcomes, disease = judged.test.outcomes, judged.disease
-    points = {"balanced_accuracy": (np.isin(outcomes.predicted, disease), judged.thresholds)}
-    if not np.isnan(judged.clearing_thresholds).all():
-        cleared = outcomes.probabilities[:, disease].sum(axis=1) < judged.clearing_thresholds
-        points["npv90"] = ~cleared, judged.clearing_thresholds
+def operating_point_table(result: LevelResult) -> pd.DataFrame:
+    """Tabulate disease against the rest, at both thresholds that were chosen on validation."""
+    outcomes, disease = result.test.outcomes, result.disease
+    points = {"balanced_accuracy": (np.isin(outcomes.predicted, disease), result.thresholds)}
+    if not np.isnan(result.clearing_thresholds).all():
+        cleared = outcomes.probabilities[:, disease].sum(axis=1) < result.clearing_thresholds
+        points["npv90"] = ~cleared, result.clearing_thresholds
     first_of_fit = np.unique(outcomes.fit_number, return_index=True)[1]
-    shown = {name: (name, 1) for name in PER_CLASS} | {"cleared": ("called", 0)}
+    reported = {name: (name, 1) for name in PER_CLASS} | {"cleared": ("predicted_share", 0)}
     rows = []
     for point, (diseased, thresholds) in points.items():
-        two = outcomes.against_the_rest(disease, diseased)
-        found = estimates(two)
+        binary = outcomes.to_binary(disease, diseased)
+        estimated = estimates(binary)
         row = {
             "point": point,
             "median_threshold": np.median(thresholds[first_of_fit]),
-            "prevalence": np.average(two.label, weights=two.weights),
+            "prevalence": np.average(binary.label, weights=binary.weights),
         }
-        for name, key in shown.items():
+        for name, key in reported.items():
             columns = name, f"{name}_low", f"{name}_high"
-            row |= dict(zip(columns, found[key].with_interval().values(), strict=True))
+            row |= dict(zip(columns, estimated[key].with_interval().values(), strict=True))
         rows.append(row | {"pivi_met": row["npv_low"] >= PIVI_NPV})
     return pd.DataFrame(rows)
 
 
 def selection_table(methods: Mapping[str, LevelResult]) -> tuple[pd.DataFrame, pd.Series] | None:
-    """The figures of choosing a method within each fold, and the method chosen in each."""
+    """Choose a method in each fold on validation, and return the test metrics and the choices."""
     validated = {name: x.validation for name, x in methods.items() if len(x.validation.outcomes)}
     if len(validated) < 2:
         return None
@@ -106,18 +101,18 @@ def selection_table(methods: Mapping[str, LevelResult]) -> tuple[pd.DataFrame, p
         test = methods[name].test
         wins = test.fits.isin(chosen.index[chosen == name])
         parts.append(test.outcomes.take(wins[test.outcomes.fit_number]))
-    return interval_table(Performance(joined(parts))), chosen
+    return interval_table(Performance(concatenate(parts))), chosen
 
 
 def subgroup_tables(outcomes: Outcomes, subgroup_of_unit: np.ndarray) -> Iterator[pd.DataFrame]:
-    """`interval_table` of each numbered subgroup, under the thresholds of all patients."""
+    """Yield the `interval_table` of each numbered subgroup, at the thresholds of all patients."""
     subgroups = pd.Series(subgroup_of_unit[outcomes.unit])
     for subgroup, rows in subgroups.groupby(subgroups).indices.items():
         yield interval_table(Performance(outcomes.take(rows))).assign(subgroup=subgroup)
 
 
 def with_class_names(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
-    """A metric over all classes gets a blank."""
+    """Replace class numbers by names, and by a blank for a metric over all classes."""
     return table.assign(**{"class": table["class"].map(dict(enumerate(classes)) | {-1: ""})})
 
 
@@ -126,5 +121,5 @@ def _keys(outcomes: Outcomes) -> list[Key]:
     return [*((name, None) for name in OVERALL), *per_class]
 
 
-def _named(key: Key) -> dict[str, str | int]:
+def _key_columns(key: Key) -> dict[str, str | int]:
     return {"metric": key[0], "class": -1 if key[1] is None else key[1]}

@@ -1,4 +1,4 @@
-"""From scores to decisions. No threshold sees test data."""
+"""Choose and apply decision thresholds. No threshold is chosen on test data."""
 
 from collections.abc import Sequence
 
@@ -13,11 +13,11 @@ PIVI_NPV = 0.9
 """The NPV that a test needs before a polyp that it clears may be left in place."""
 
 _SHRINKAGE_PATIENTS = 10  # with this many validation patients, a threshold moves half-way
-_EPSILON = 1e-7  # keeps logits finite
+_EPSILON = 1e-7  # this margin keeps logits finite
 
 
 def best_threshold(scores: np.ndarray, diseased: np.ndarray, weights: np.ndarray) -> float:
-    """The lowest threshold with the best weighted accuracy. Scores at or above it are disease.
+    """Return the lowest threshold of best weighted accuracy. Scores at or above it are disease.
 
     The candidates are the midpoints of the distinct scores, and both extremes.
     """
@@ -26,7 +26,7 @@ def best_threshold(scores: np.ndarray, diseased: np.ndarray, weights: np.ndarray
 
 
 def validation_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.ndarray) -> float:
-    """The threshold of best balanced accuracy, shrunk towards 0.5 the fewer the patients."""
+    """Return the threshold of best balanced accuracy, shrunk towards 0.5 if patients are few."""
     scored = ~np.isnan(scores)
     scores, diseased, patients = scores[scored], diseased[scored], patients[scored]
     if diseased.all() or not diseased.any():
@@ -38,9 +38,9 @@ def validation_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.
 
 
 def clearing_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.ndarray) -> float:
-    """The highest threshold with an NPV of at least 90%. 0, which clears nobody, if there is none.
+    """Return the highest threshold with an NPV of at least 90%, or else 0, which clears nobody.
 
-    Without a diseased case any threshold would pass, so that counts as none.
+    Without a diseased case any threshold would pass, so the result is 0 then too.
     """
     scored = ~np.isnan(scores)
     scores, diseased, patients = scores[scored], diseased[scored], patients[scored]
@@ -52,17 +52,17 @@ def clearing_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.nd
 
 
 def thresholded_class(disease: Sequence[int], class_count: int) -> int:
-    """The class whose score a threshold applies to: the disease class, or else the last."""
+    """Return the class whose score is thresholded: the only disease class, or else the last."""
     return disease[0] if len(disease) == 1 else class_count - 1
 
 
 def summed_classes(disease: list[int], class_count: int) -> list[int]:
-    """Those whose scores add up to the one that is judged and drawn."""
+    """Return the classes whose probabilities are summed into the disease score."""
     return disease or [thresholded_class(disease, class_count)]
 
 
 def decide(probabilities: np.ndarray, positive: int, threshold: ArrayLike) -> np.ndarray:
-    """Each row's class: by the threshold for two classes, else the most probable one."""
+    """Predict each row's class: by the threshold for two classes, else the most probable one."""
     if probabilities.shape[1] == 2:
         diseased = probabilities[:, positive] >= np.asarray(threshold)
         predicted = np.where(diseased, positive, 1 - positive)
@@ -72,7 +72,7 @@ def decide(probabilities: np.ndarray, positive: int, threshold: ArrayLike) -> np
 
 
 def _sums_below(scores: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The candidate thresholds, and the sum of the `values` of the rows below each."""
+    """Return the candidate thresholds, and the sum of `values` over the rows below each."""
     distinct, rank = np.unique(scores, return_inverse=True)
     midpoints = (distinct[1:] + distinct[:-1]) / 2
     candidates = np.r_[distinct[0], midpoints, np.nextafter(distinct[-1], np.inf)]

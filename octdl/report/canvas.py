@@ -1,4 +1,4 @@
-"""What all figures share: colours, panels and saving."""
+"""The colours, panels and saving that all figures share."""
 
 import io
 import textwrap
@@ -20,7 +20,7 @@ from octdl.files import replacing, write_text
 
 WIDTH_IN = 7.2
 GREY = "#8a8a8a"
-# Okabe and Ito's, which readers with any colour blindness can tell apart. Shapes repeat the cue.
+# Okabe and Ito's palette suits any colour blindness. Markers and dashes repeat the cue.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "o^sDvP"
 _DASHES = ("-", "--", "-.", ":")
@@ -32,7 +32,7 @@ _STYLE = {
     "font.size": 8,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "axes.titlesize": 8,
-    "axes.titley": 1,  # a fixed place spares measuring the ticks
+    "axes.titley": 1,  # a fixed position saves measuring the ticks
     "axes.spines.top": False,
     "axes.spines.right": False,
     "figure.labelsize": 8,
@@ -56,7 +56,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def point_style(index: int, count: int = 0) -> dict[str, Any]:
-    """For `count` points of one class. Very many become pixels, which keeps the page small."""
+    """Return the style for `count` points. Very many are rasterised to keep the page small."""
     many = count > _MAX_VECTOR_POINTS
     return line_style(index) | {
         "linestyle": "",
@@ -68,7 +68,7 @@ def point_style(index: int, count: int = 0) -> dict[str, Any]:
 
 
 def panels(titles: Sequence[str], columns: int = _MAX_COLUMNS) -> tuple[Figure, list[Axes]]:
-    """One roughly square panel per title."""
+    """Create a figure with one roughly square panel per title."""
     rows = ceil(len(titles) / columns)
     columns = ceil(len(titles) / rows)
     side_in = min((WIDTH_IN - 0.3) / columns, _PANEL_IN)
@@ -91,15 +91,13 @@ def wrapped(text: str, width: int) -> str:
     return textwrap.fill(text, width, max_lines=4, placeholder="…")
 
 
-def saved(figure: Figure, folder: Path, name: str) -> Markup:
+def save_figure(figure: Figure, folder: Path, name: str) -> Markup:
     """Write the figure as SVG and PNG, and return the SVG for a page."""
-    ConstrainedLayoutEngine().execute(figure)  # once, where savefig would do it for each format
+    ConstrainedLayoutEngine().execute(figure)  # savefig would repeat this for each format
     with replacing(folder / f"{name}.png") as draft:
         figure.savefig(draft, format="png", dpi=_DPI, pil_kwargs={"compress_level": 1})
-    text = io.StringIO()
-    figure.savefig(
-        text, format="svg", dpi=150, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    )
+    text, no_metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(text, format="svg", dpi=150, metadata=no_metadata)
     svg = text.getvalue()[text.getvalue().index("<svg") :]
     write_text(folder / f"{name}.svg", svg)
     return Markup(svg)

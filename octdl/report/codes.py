@@ -1,4 +1,4 @@
-"""Codes that stand for patients and paths on a page that gets passed around."""
+"""Replace patient ids and file paths by codes, so that a report can be shared."""
 
 import re
 from collections import Counter
@@ -13,12 +13,12 @@ _PATH = re.compile(r"\S*[/\\]\S*\.\w{2,5}\b|\S*[/\\]\S+[/\\]\S*|\b[^\s/\\]+\.[a-
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 _WORD = re.compile(r"[^\W_]+(?:[-_./:'][^\W_]+)*")
 _MAX_TOKENS_IN_AN_ID = 8
-_MIN_NAME_LETTERS = 4  # for a name to be recognised inside a longer word
+_MIN_NAME_LETTERS = 4  # a shorter name is not recognised inside a longer word
 
 
 class Codes:
     def __init__(self, rows: pd.DataFrame, secret: str) -> None:
-        """`rows` has `patient` and `path`. The `secret` hides the order of the ids."""
+        """Assign codes to each `patient` and `path` in `rows`, in an order hidden by `secret`."""
         key = rows[["patient", "path"]].drop_duplicates()
         names = patient_keys(key["patient"])
         order = sorted(set(names.values()), key=lambda name: digest_of_value([secret, name]))
@@ -26,31 +26,32 @@ class Codes:
         self.of_patient = {name: codes[same] for name, same in names.items()}
         patient = key["patient"].map(self.of_patient)
         scan = patient + "/" + (key.groupby(patient).cumcount() + 1).astype(str)
-        self.key = key.assign(patient_code=patient, scan_code=scan)[
-            ["patient_code", "patient", "scan_code", "path"]
-        ].sort_values("patient_code", kind="stable")
-        self._of_scan = dict(zip(zip(key["patient"], key["path"], strict=True), scan, strict=True))
+        table = key.assign(patient_code=patient, scan_code=scan)
+        columns = ["patient_code", "patient", "scan_code", "path"]
+        self.key = table[columns].sort_values("patient_code", kind="stable")
+        self._code_by_scan = dict(
+            zip(zip(key["patient"], key["path"], strict=True), scan, strict=True)
+        )
         stems = Counter(identity(PurePosixPath(path).stem) for path in key["path"].unique())
-        self._stems = {x for x, count in stems.items() if count == 1 and len(x) > 4} - {
-            identity(name) for name in names
-        }
+        unique_stems = {stem for stem, count in stems.items() if count == 1 and len(stem) > 4}
+        self._stems = unique_stems - set(map(identity, names))
         # An id such as 2 or A is more likely an ordinary word.
-        self._of_id = _of_names(self.of_patient) | {
-            _joined(name): code
+        self._code_by_id = _codes_by_word(self.of_patient) | {
+            _match_key(name): code
             for name, code in self.of_patient.items()
             if not re.fullmatch(r"\d{0,2}|\D", name)
         }
 
     def of_scan(self, patient: str, path: str) -> str:
-        return self._of_scan[patient, path]
+        return self._code_by_scan[patient, path]
 
     def in_text(self, text: str, most_digits: int = 0) -> str:
-        """Free text without paths, and with codes for the patients' ids.
+        """Remove paths from free text, and replace patient ids by their codes.
 
         Any other word with more than `most_digits` digits may be an id too, and is hidden.
         """
 
-        def unless_numbered(word: re.Match[str]) -> str:
+        def hide_numbers(word: re.Match[str]) -> str:
             return "[number]" if sum(map(str.isdigit, word[0])) > most_digits else word[0]
 
         text = _PATH.sub("[a file]", text)
@@ -58,27 +59,28 @@ class Codes:
         tokens, parts, done = list(_TOKEN.finditer(text)), [], 0
         for index, first in enumerate(tokens):
             for last in reversed(tokens[index : index + _MAX_TOKENS_IN_AN_ID]):
-                if first.start() >= done and (
-                    code := self._code_in(text[first.start() : last.end()])
-                ):
-                    parts += [_WORD.sub(unless_numbered, text[done : first.start()]), code]
+                start = first.start()
+                if start >= done and (code := self._find_code(text[start : last.end()])):
+                    parts += [_WORD.sub(hide_numbers, text[done:start]), code]
                     done = last.end()
-        return "".join(parts) + _WORD.sub(unless_numbered, text[done:])
+        return "".join(parts) + _WORD.sub(hide_numbers, text[done:])
 
-    def _code_in(self, text: str) -> str | None:
-        """Of the id that `text` is. A word may also hold a name, as `JSmith` does."""
+    def _find_code(self, text: str) -> str | None:
+        """Return the code of the id that `text` spells or, like `JSmith`, contains as a name."""
         if text.isdigit() and len(text) < 3:
             return None
-        key = _joined(text)
+        key = _match_key(text)
         inner = range(len(key) + 1) if text.isalpha() and len(text) < 64 else ()
         parts = (key[a:b] for a in inner for b in inner[a + _MIN_NAME_LETTERS :])
-        return next((self._of_id[part] for part in (key, *parts) if part in self._of_id), None)
+        return next(
+            (self._code_by_id[part] for part in (key, *parts) if part in self._code_by_id), None
+        )
 
 
-def _of_names(code_of: dict[str, str]) -> dict[str, str]:
-    """For each word of an id such as `Anna Schmidt`. Not for a prefix such as `Patient 7`."""
+def _codes_by_word(code_of: dict[str, str]) -> dict[str, str]:
+    """Map each word of ids like `Anna Schmidt` to a code, skipping prefixes like `Patient`."""
     words = [
-        (_joined(word), code)
+        (_match_key(word), code)
         for name, code in code_of.items()
         for word in _TOKEN.findall(name)
         if len(word) > 2 and word.isalpha()
@@ -91,8 +93,7 @@ def _of_names(code_of: dict[str, str]) -> dict[str, str]:
     }
 
 
-def _joined(text: str) -> str:
-    """Its letters and numbers, without leading zeros."""
-    return "".join(
-        token.lstrip("0") or "0" for token in _TOKEN.findall(without_accents(identity(text)))
-    )
+def _match_key(text: str) -> str:
+    """Reduce text to its letters and numbers, without leading zeros."""
+    tokens = _TOKEN.findall(without_accents(identity(text)))
+    return "".join(token.lstrip("0") or "0" for token in tokens)

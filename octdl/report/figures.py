@@ -1,4 +1,4 @@
-"""The figures of test results. Each has one panel per method."""
+"""The report's figures. Those of test results have one panel per method."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,20 +11,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from octdl.evaluation import curves
+from octdl.evaluation.features import principal_components, standardise
 from octdl.evaluation.outcomes import Outcomes
-from octdl.report.canvas import (
-    GREY,
-    WIDTH_IN,
-    add_legend,
-    line_style,
-    panels,
-    point_style,
-    wrapped,
-)
+from octdl.report.canvas import GREY, WIDTH_IN, add_legend, line_style, panels, point_style, wrapped
 
 _MAX_NAMED_PATIENTS = 60
 _MAX_WRITTEN_CLASSES = 8
 _MAX_DRAWN_FITS = 25
+_MAX_DRAWN_FEATURES = 6
+_MAX_SDS = 4
 _SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 
 
@@ -41,13 +36,12 @@ def roc_curves(methods: Mapping[str, Outcomes], classes: Sequence[str]) -> Figur
 
 
 def calibration_curves(methods: Mapping[str, Outcomes], classes: Sequence[str]) -> Figure:
-    figure, axes = _unit_squares(
-        methods, classes, "Score", "Share that had the class", _dotted_line
-    )
+    y_label = "Share that had the class"
+    figure, axes = _unit_squares(methods, classes, "Score", y_label, _marked_line)
     for panel, outcomes in zip(axes, methods.values(), strict=True):
         for index, c in enumerate(outcomes.contrasts):
             curve = curves.calibration_curve(outcomes, c)
-            panel.plot(curve["score"], curve["share"], **_dotted_line(index), clip_on=False)
+            panel.plot(curve["score"], curve["share"], **_marked_line(index), clip_on=False)
     return figure
 
 
@@ -79,7 +73,7 @@ def confusion_matrices(methods: Mapping[str, Outcomes], classes: Sequence[str]) 
 def patient_strips(
     methods: Mapping[str, Outcomes], classes: Sequence[str], codes: Sequence[str]
 ) -> Figure:
-    """`codes` names each patient number. All panels have the same order of patients."""
+    """Plot each patient's score, in one order in all panels. `codes` names the patients."""
     scores = pd.DataFrame({name: curves.patient_scores(x) for name, x in methods.items()})
     sites = scores.mean(axis=1).rename("score").reset_index()
     keys = {"first": ("label", "min"), "last": ("label", "max"), "score": ("score", "mean")}
@@ -89,13 +83,13 @@ def patient_strips(
     figure = Figure((WIDTH_IN, min(0.9 + 1.1 * len(methods), 9.5)))
     axes = figure.subplots(len(methods), squeeze=False)[:, 0]
     for panel, name in zip(axes, methods, strict=True):
-        own = scores[name].to_numpy()
-        spans = pd.Series(own).groupby(x).agg(["min", "max"]).query("min < max")
+        values = scores[name].to_numpy()
+        spans = pd.Series(values).groupby(x).agg(["min", "max"]).query("min < max")
         joins = [[(at, low), (at, high)] for at, low, high in spans.itertuples()]
         many = point_style(0, len(x))["rasterized"]
         panel.add_collection(LineCollection(joins, color=GREY, lw=0.6, zorder=1, rasterized=many))
         for c in range(len(classes)):
-            panel.plot(x[labels == c], own[labels == c], **point_style(c, len(x)))
+            panel.plot(x[labels == c], values[labels == c], **point_style(c, len(x)))
         panel.set(xlim=(-1, len(order)), ylim=(-0.08, 1.08), xticks=[], yticks=[0, 0.5, 1])
         panel.set_title(wrapped(name, 100), loc="left", pad=2)
     if len(order) <= _MAX_NAMED_PATIENTS:
@@ -108,7 +102,7 @@ def patient_strips(
 
 
 def learning_curves(methods: Mapping[str, Sequence[list[dict[str, float]]]]) -> Figure:
-    """One line per fit."""
+    """Plot the training and validation loss by epoch, with one line per fit."""
     figure, axes = panels(list(methods))
     sides = {"train/loss": "Training", "val/loss": "Validation"}
     for panel, fits in zip(axes, methods.values(), strict=True):
@@ -122,6 +116,35 @@ def learning_curves(methods: Mapping[str, Sequence[list[dict[str, float]]]]) -> 
     figure.supxlabel("Epoch")
     figure.supylabel("Loss")
     add_legend(figure, [line_style(index) for index in range(len(sides))], list(sides.values()))
+    return figure
+
+
+def feature_figure(medians: pd.DataFrame, tests: pd.DataFrame, classes: Sequence[str]) -> Figure:
+    """Plot the features that differ most between classes, and a PCA, with a point per patient."""
+    features, labels = medians.drop(columns=["patient", "label"]), medians["label"].to_numpy()
+    tests = tests[:_MAX_DRAWN_FEATURES]
+    values = standardise(features[tests["feature"]]).clip(-_MAX_SDS, _MAX_SDS).to_numpy()
+    jitter = np.random.default_rng(0).uniform(0.2, 0.8, values.shape)
+    components = principal_components(features)
+
+    figure = Figure((WIDTH_IN, 2.9))
+    strips, plane = figure.subplots(1, 2, width_ratios=[1.2, 1])
+    for c, name in enumerate(classes):
+        in_class = labels == name
+        rows = np.arange(len(tests)) + 0.8 * ((c + jitter[in_class]) / len(classes) - 0.5)
+        style = point_style(c, values.size) | {"markersize": 2.2, "alpha": 0.7}
+        strips.plot(values[in_class].ravel(), rows.ravel(), **style)
+        if components:
+            plane.plot(*components[0][in_class].T, **point_style(c, len(labels)), alpha=0.8)
+    names = [f"{wrapped(row.feature, 34)}\np = {row.p:.3f}" for row in tests.itertuples()]
+    strips.set_yticks(range(len(tests)), names, size=6.5)
+    strips.set(ylim=(len(tests) - 0.5, -0.5), xlabel="SDs from the mean")
+    if components:
+        x, y = (f"Component {n} ({share:.0%})" for n, share in enumerate(components[1], 1))
+        plane.set(xlabel=x, ylabel=y, xticks=[], yticks=[])
+    else:
+        plane.set_axis_off()
+    add_legend(figure, [point_style(c) for c in range(len(classes))], classes)
     return figure
 
 
@@ -144,7 +167,7 @@ def _unit_squares(
     return figure, axes
 
 
-def _dotted_line(index: int) -> dict[str, Any]:
+def _marked_line(index: int) -> dict[str, Any]:
     return point_style(index) | line_style(index) | {"linewidth": 0.8}
 
 

@@ -1,4 +1,4 @@
-"""Numbers and tables as the page, the terminal and LaTeX all show them."""
+"""Format numbers and tables in one way for the page, the terminal and LaTeX."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,18 +19,9 @@ METRICS = {
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",
-        "*": "{*}",
-        "–": "--",
-        "\n": " ",
-    }
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"[": "{[}", "*": "{*}", "–": "--", "\n": " "}
 )
 
 
@@ -46,38 +37,35 @@ class Table:
     header: list[str]
     rows: list[list[Cell]]
     names: int = 1
-    """How many of the first columns are text."""
+    """The number of leading columns that hold text rather than numbers."""
 
     @classmethod
     def of(cls, rows: Iterable[Mapping[str, Any]], names: int = 1) -> "Table":
-        """From one mapping per row, of titles to cells."""
+        """Build a table from one mapping of column titles to cells per row."""
         rows = list(rows)
         cells = [[Cell(x) if isinstance(x, str) else x for x in row.values()] for row in rows]
         return cls(list(rows[0]) if rows else [], cells, names)
 
     def latex(self, caption: str) -> str:
-        """A floating table that needs no package."""
+        """Render the table as a LaTeX float that needs no package."""
 
         def stacked(cell: Cell) -> str:
             text, aside = cell.text.translate(_LATEX), cell.aside.translate(_LATEX)
             return _stacked("t", text, rf"{{\tiny({aside})}}") if aside else text
 
         header = [_stacked("b", *title.translate(_LATEX).split(" ", 1)) for title in self.header]
-        lines = [
-            " & ".join(row) + r" \\[2pt]" for row in (header, *(map(stacked, r) for r in self.rows))
-        ]
+        rows = [header, *(map(stacked, row) for row in self.rows)]
+        head, *body = (" & ".join(row) + r" \\[2pt]" for row in rows)
         columns = "p{8em}" * self.names + "c" * (len(header) - self.names)
-        return "\n".join(
-            [
-                r"\begin{table}\centering\scriptsize\setlength{\tabcolsep}{3pt}",
-                rf"\caption{{{caption.translate(_LATEX)}}}\medskip",
-                rf"\makebox[\textwidth]{{\begin{{tabular}}{{{columns}}}\hline",
-                lines[0] + r" \hline",
-                *(line.replace(r"\_", r"\_\allowbreak{}") for line in lines[1:]),
-                r"\hline\end{tabular}}\end{table}",
-                "",
-            ]
-        )
+        lines = [
+            r"\begin{table}\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+            rf"\caption{{{caption.translate(_LATEX)}}}\medskip",
+            rf"\makebox[\textwidth]{{\begin{{tabular}}{{{columns}}}\hline",
+            head + r" \hline",
+            *(line.replace(r"\_", r"\_\allowbreak{}") for line in body),
+            r"\hline\end{tabular}}\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
 
 
 def number(value: float, pattern: str = ".3f") -> str:
@@ -85,14 +73,14 @@ def number(value: float, pattern: str = ".3f") -> str:
 
 
 def estimate(row: Any, prefix: str = "") -> Cell:
-    """A row's `value`, `low` and `high`, or its `prefix`, `prefix_low` and `prefix_high`."""
+    """Format a row's `value`, `low` and `high`, or its `prefix`, `prefix_low`, `prefix_high`."""
     names = (prefix, f"{prefix}_low", f"{prefix}_high") if prefix else ("value", "low", "high")
     value, low, high = (row[name] for name in names)
     return Cell(number(value), "" if pd.isna(low) else f"{low:.3f}–{high:.3f}")
 
 
 def fraction(row: Any) -> str:
-    """A row's plain count, such as 45/50. The mean of several seeds may have a decimal."""
+    """Format a row's count, such as 45/50. The mean of several seeds may have a decimal."""
     if pd.isna(row["out_of"]):
         return ""
     return "/".join(f"{row[name]:,.1f}".removesuffix(".0") for name in ("right", "out_of"))
@@ -103,7 +91,7 @@ def p_value(p: float) -> str:
 
 
 def in_words(names: str | Sequence[str], last: str = "and") -> str:
-    """As in `a, b and c`."""
+    """Join names as in `a, b and c`."""
     *others, final = [names] if isinstance(names, str) else names
     return f"{', '.join(others)} {last} {final}" if others else final
 

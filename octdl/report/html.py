@@ -1,4 +1,4 @@
-"""Filling the templates. Every value is escaped unless it is one of octdl's own figures."""
+"""Render the templates. Every value is escaped except the figures that octdl draws."""
 
 from pathlib import Path
 from typing import Any

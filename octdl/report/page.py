@@ -1,44 +1,41 @@
-"""`report.html`, its figures as files, and its main table as LaTeX."""
+"""Write `report.html`, its figures as files, and its main table as LaTeX."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from markupsafe import Markup
 
 from octdl.files import safe_name, write_text
 from octdl.report import figures
 from octdl.report.audit import FindingGroup, class_table, finding_groups
-from octdl.report.canvas import house_style, saved
+from octdl.report.canvas import house_style, save_figure
 from octdl.report.codes import Codes
 from octdl.report.content import Results, Run
-from octdl.report.features import feature_figure, selected_table
-from octdl.report.formatting import Table, counted
+from octdl.report.formatting import Table, counted, number
 from octdl.report.html import write_html
 from octdl.report.pictures import Picture
 from octdl.report.section import Section
 
 _SHOWN_MISTAKES = 4
-_MAX_ILLUSTRATED = 3  # protocols
+_SHOWN_WEIGHTS = 15
+_MAX_ILLUSTRATED_PROTOCOLS = 3
 _MAX_REASONS = 20
 
 
 def write_page(results: Results, codes: Codes, folder: Path) -> None:
-    figure_folder = folder / "report_figures"
     protocols = dict.fromkeys(run.protocol for run in results.runs)
-    sections = sorted(
-        (Section(results, protocol) for protocol in protocols),
-        key=lambda x: (x.leaky, -len(x.runs)),
-    )
-    # A leaky repeat of methods that also have an honest split gets no figures of its own.
-    honest = {run.name for run in results.runs if not run.leaky}
-    main = [x for x in sections if not x.leaky or any(run.name not in honest for run in x.runs)]
-    page = _Page(results, codes, figure_folder)
+    sections = [Section(results, protocol) for protocol in protocols]
+    sections.sort(key=lambda section: (section.leaky, -len(section.runs)))
+    # A leaky split gets no figures if all its methods were also run on a split without leakage.
+    leak_free = {run.name for run in results.runs if not run.leaky}
+    main = [x for x in sections if not x.leaky or any(run.name not in leak_free for run in x.runs)]
     with house_style():
-        illustrated = {x.protocol: page.illustrations(x) for x in main[:_MAX_ILLUSTRATED]}
+        illustrated = {
+            section.protocol: _illustrations(section, codes, folder / "report_figures")
+            for section in main[:_MAX_ILLUSTRATED_PROTOCOLS]
+        }
     write_text(folder / "table.tex", "\n".join(x.methods_table().latex(_caption(x)) for x in main))
     write_html(
         folder / "report.html",
@@ -56,69 +53,63 @@ def write_page(results: Results, codes: Codes, folder: Path) -> None:
     )
 
 
-class _Page:
-    def __init__(self, results: Results, codes: Codes, figure_folder: Path) -> None:
-        self._results, self._codes, self._folder = results, codes, figure_folder
+def _illustrations(section: Section, codes: Codes, folder: Path) -> dict[str, Any]:
+    """Save a section's figures in `folder`, and return all that the template shows of them."""
+    results, runs = section.results, section.drawn
+    outcomes, classes = section.outcomes, results.classes
+    patients = [codes.of_patient[name] for name in results.scans["patient"].unique()]
+    plots = {
+        "roc": figures.roc_curves(outcomes, classes),
+        "confusion": figures.confusion_matrices(outcomes, classes),
+        "calibration": figures.calibration_curves(outcomes, classes),
+        "patients": figures.patient_strips(outcomes, classes, patients),
+    }
+    curves = {run.name: [fit.learning_curves for fit in run.explanations] for run in runs}
+    if curves := {name: fits for name, fits in curves.items() if any(fits)}:
+        plots["learning"] = figures.learning_curves(curves)
+    svgs = {kind: save_figure(x, folder, f"{section.protocol}-{kind}") for kind, x in plots.items()}
+    mistakes = {run.name: list(_mistakes(results, run, codes)) for run in runs}
+    features = [_features(section, run, folder) for run in runs if run.medians is not None]
+    return svgs | {"mistakes": mistakes, "features": features}
 
-    def illustrations(self, section: Section) -> dict[str, Any]:
-        outcomes, classes = section.outcomes, self._results.classes
-        patients = [
-            self._codes.of_patient[name] for name in self._results.scans["patient"].unique()
-        ]
-        drawn = {
-            "roc": figures.roc_curves(outcomes, classes),
-            "confusion": figures.confusion_matrices(outcomes, classes),
-            "calibration": figures.calibration_curves(outcomes, classes),
-            "patients": figures.patient_strips(outcomes, classes, patients),
+
+def _mistakes(results: Results, run: Run, codes: Codes) -> Iterator[Picture]:
+    """Yield pictures of a run's worst mistakes over all fits, one per patient."""
+    seen = set()
+    mistakes = (mistake for fit in run.explanations for mistake in fit.mistakes)
+    for mistake in sorted(mistakes, key=lambda mistake: mistake.score):
+        scan = results.scans.iloc[mistake.unit]
+        if scan["patient"] in seen or (pixels := mistake.pixels(results.cache)) is None:
+            continue
+        seen.add(scan["patient"])
+        yield Picture.of(
+            pixels,
+            mistake.outlines,
+            f"{codes.of_scan(scan['patient'], scan['path'])}, frame {scan['frame']}",
+            f"{scan['label']}, called {results.classes[mistake.predicted]}",
+            f"score for {scan['label']}: {mistake.score:.2f}",
+        )
+        if len(seen) == _SHOWN_MISTAKES:
+            return
+
+
+def _features(section: Section, run: Run, folder: Path) -> dict[str, Any]:
+    """Save a handcrafted method's feature figure, and return it with its tables."""
+    tests = section.rows("feature_tests", method=run.name, level=None)
+    selected = section.rows("selected_features", method=run.name, level=None)
+    figure = figures.feature_figure(run.medians, tests, section.results.classes)
+    svg = save_figure(figure, folder, f"{run.protocol}-features-{safe_name(run.name)}")
+    rows = [
+        {
+            "Feature": row["feature"],
+            "For class": row["class"],
+            "Selected in": f"{row['share_of_fits']:.0%} of fits",
+            "Weight ± SD": f"{row['weight']:+.2f} ± {number(row['weight_sd'], '.2f')}",
         }
-        curves = {run.name: [x.learning_curves for x in run.explanations] for run in section.drawn}
-        if curves := {name: fits for name, fits in curves.items() if any(fits)}:
-            drawn["learning"] = figures.learning_curves(curves)
-        return {
-            kind: saved(x, self._folder, f"{section.protocol}-{kind}") for kind, x in drawn.items()
-        } | {
-            "mistakes": {run.name: list(self._mistakes(run)) for run in section.drawn},
-            "features": [self._features(x) for x in section.drawn if x.medians is not None],
-        }
-
-    def _mistakes(self, run: Run) -> Iterator[Picture]:
-        """The worst of all fits, one per patient."""
-        classes, seen = self._results.classes, set()
-        mistakes = (mistake for fit in run.explanations for mistake in fit.mistakes)
-        for mistake in sorted(mistakes, key=lambda mistake: mistake.score):
-            scan = self._results.scans.iloc[mistake.unit]
-            if scan["patient"] in seen or (pixels := mistake.pixels(self._results.cache)) is None:
-                continue
-            seen.add(scan["patient"])
-            yield Picture.of(
-                pixels,
-                mistake.outlines,
-                f"{self._codes.of_scan(scan['patient'], scan['path'])}, frame {scan['frame']}",
-                f"{scan['label']}, called {classes[mistake.predicted]}",
-                f"score for {scan['label']}: {mistake.score:.2f}",
-            )
-            if len(seen) == _SHOWN_MISTAKES:
-                return
-
-    def _features(self, run: Run) -> "_Features":
-        assert run.medians is not None
-        tests, selected = (self._rows(name, run) for name in ("feature_tests", "selected_features"))
-        figure = feature_figure(run.medians, tests, self._results.classes)
-        svg = saved(figure, self._folder, f"{run.protocol}-features-{safe_name(run.name)}")
-        return _Features(run.name, svg, tests, selected, selected_table(selected))
-
-    def _rows(self, table: str, run: Run) -> pd.DataFrame:
-        rows = self._results.tables.get(table, pd.DataFrame(columns=["method", "protocol"]))
-        return rows[(rows["method"] == run.name) & (rows["protocol"] == run.protocol)]
-
-
-@dataclass(frozen=True)
-class _Features:
-    method: str
-    figure: Markup
-    tests: pd.DataFrame
-    selected: pd.DataFrame
-    table: Table
+        for row in selected[:_SHOWN_WEIGHTS].to_dict("records")
+    ]
+    table = Table.of(rows, names=2)
+    return {"method": run.name, "figure": svg, "tests": tests, "selected": selected, "table": table}
 
 
 def _caption(section: Section) -> str:
@@ -131,7 +122,9 @@ def _caption(section: Section) -> str:
         caption += f" The positive class is {results.positive}."
     if section.scheme == "leave_one_out":
         caption += " AUC is pooled over folds and therefore biased."
-    return caption + " Patients may have been both trained on and tested." * section.leaky
+    if section.leaky:
+        caption += " Patients may have been both trained on and tested."
+    return caption
 
 
 def _findings(results: Results, codes: Codes) -> list[FindingGroup] | None:
@@ -142,13 +135,13 @@ def _findings(results: Results, codes: Codes) -> list[FindingGroup] | None:
 
 
 def _reasons(left_out: pd.DataFrame, codes: Codes) -> list[str]:
-    """The commonest reasons for leaving rows out, each with whose rows they were."""
+    """List the commonest reasons for leaving rows out, each with the patients affected."""
     groups = sorted(left_out.groupby("reason")["patient"], key=lambda group: -len(group[1]))
     lines = []
     for reason, patients in groups[:_MAX_REASONS]:
-        whose = sorted({codes.of_patient[name] for name in patients if name})
-        who = ", ".join(whose) if len(whose) <= 8 else counted(len(whose), "patient")
-        rows = counted(len(patients), "row") + f" of {who}" * bool(whose)
+        affected = sorted({codes.of_patient[name] for name in patients if name})
+        who = ", ".join(affected) if len(affected) <= 8 else counted(len(affected), "patient")
+        rows = counted(len(patients), "row") + (f" of {who}" if affected else "")
         lines.append(f"{codes.in_text(str(reason)) or 'No label yet'}: {rows}")
     if others := len(groups) - len(lines):
         lines.append(counted(others, "other reason"))

@@ -8,18 +8,10 @@ from typing import Any
 import pandas as pd
 
 from octdl.data.labels.disease import Positive
+from octdl.evaluation.metrics import PER_CLASS
 from octdl.evaluation.outcomes import Outcomes
 from octdl.report.content import Results, Run
-from octdl.report.formatting import (
-    METRICS,
-    UNITS,
-    Cell,
-    Table,
-    estimate,
-    fraction,
-    number,
-    p_value,
-)
+from octdl.report.formatting import METRICS, UNITS, Cell, Table, estimate, fraction, number, p_value
 
 CHOSEN = "Chosen within each fold"
 
@@ -36,10 +28,10 @@ _SCHEMES = {
 
 
 def shown_metrics(classes: list[str], positive: Positive) -> dict[str, tuple[str, str]]:
-    """The titles of a table's figures, with their metric and class."""
+    """Map the title of each metric column in a table to its metric and class."""
     keys = [("balanced_accuracy", ""), ("auc", "")]
     if len(classes) == 2 and isinstance(positive, str):
-        keys += [(name, positive) for name in ("sensitivity", "specificity", "ppv", "npv")]
+        keys += [(name, positive) for name in PER_CLASS]
     else:
         keys += [("accuracy", "")]
     shown = {METRICS[key[0]]: key for key in keys}
@@ -59,7 +51,7 @@ class Section:
 
     @cached_property
     def runs(self) -> list[Run]:
-        """The complete ones first, and then by balanced accuracy."""
+        """The protocol's runs, complete ones first, in falling order of balanced accuracy."""
 
         def rank(run: Run) -> tuple[bool, float]:
             value = self.headline(run)["value"]
@@ -68,8 +60,8 @@ class Section:
         return sorted(self._runs, key=rank, reverse=True)
 
     @property
-    def rivals(self) -> list[Run]:
-        """Those that the summary picks the best of. Incomplete ones only if no other is there."""
+    def candidates(self) -> list[Run]:
+        """The runs that compete for best in the summary: the complete ones, or all if none is."""
         return [run for run in self.runs if run.is_complete] or self.runs
 
     @property
@@ -78,7 +70,7 @@ class Section:
 
     @cached_property
     def level(self) -> str:
-        """The highest that all methods have."""
+        """The highest level that all methods have."""
         return [level for level in UNITS if all(level in run.levels for run in self._runs)][-1]
 
     @property
@@ -94,33 +86,37 @@ class Section:
         run, by = self._runs[0], self.protocol.partition("_")[0]
         text = _SCHEMES[self.scheme].format(folds=run.folds_per_seed, by=UNITS[by])
         tested = self.results.scans["scanner"][run.levels["bscan"].test.outcomes.unit]
-        return text + f", tested on {tested.iloc[0]}" * ("_on_" in self.protocol)
+        return f"{text}, tested on {tested.iloc[0]}" if "_on_" in self.protocol else text
 
     @property
     def drawn(self) -> list[Run]:
-        """The methods that get figures."""
+        """The runs that the report's figures show."""
         return self.runs[:_MAX_DRAWN]
 
     @property
     def outcomes(self) -> dict[str, Outcomes]:
         return {run.name: run.levels[self.level].test.outcomes for run in self.drawn}
 
-    def rows(self, table: str, **wanted: str) -> pd.DataFrame:
-        """This protocol's rows of a result table, at the headline level unless one is given."""
+    def rows(self, table: str, **wanted: str | None) -> pd.DataFrame:
+        """Return this protocol's rows of a result table that have the `wanted` column values.
+
+        `level` is the headline level by default, and None selects any.
+        """
         rows = self.results.tables.get(table, pd.DataFrame())
         for column, value in ({"protocol": self.protocol, "level": self.level} | wanted).items():
-            rows = rows[rows[column] == value] if len(rows) else rows
+            if len(rows) and value is not None:
+                rows = rows[rows[column] == value]
         return rows
 
-    def figures_of(self, run: Run, level: str = "") -> dict[tuple[str, str], Any]:
-        return self._figures[run.name, level or self.level]
+    def metrics_of(self, run: Run, level: str = "") -> dict[tuple[str, str], Any]:
+        return self._metrics[run.name, level or self.level]
 
     def headline(self, run: Run) -> Any:
-        return self.figures_of(run)["balanced_accuracy", ""]
+        return self.metrics_of(run)["balanced_accuracy", ""]
 
     @cached_property
     def chosen(self) -> dict[tuple[str, str], Any]:
-        """The figures of choosing a method within each fold, if there is a choice."""
+        """The metrics of choosing a method within each fold. Empty if there is no choice."""
         return by_metric(self.rows("selection"))
 
     @property
@@ -130,16 +126,16 @@ class Section:
 
     @property
     def quotable(self) -> Any:
-        """The balanced accuracy to quote. None for the best of several, without a fair choice."""
-        if self.rivals[1:]:
+        """The balanced accuracy to quote, or None if several methods have no unbiased selection."""
+        if self.candidates[1:]:
             return self.chosen.get(("balanced_accuracy", ""))
         return self.headline(self.runs[0])
 
     def methods_table(self) -> Table:
         rows = [
             {"Method": _name(run)}
-            | self._cells(self.figures_of(run))
-            | {"B-scans right": fraction(self.figures_of(run, "bscan")["accuracy", ""])}
+            | self._cells(self.metrics_of(run))
+            | {"B-scans right": fraction(self.metrics_of(run, "bscan")["accuracy", ""])}
             for run in self.runs
         ]
         if self.chosen:
@@ -147,32 +143,25 @@ class Section:
         return Table.of(rows)
 
     def levels_table(self) -> Table:
-        return Table.of(
-            (
-                {"Method": _name(run), "Per": UNITS[level]}
-                | self._cells(self.figures_of(run, level), counts=True)
-                for run in self.runs
-                for level in run.levels
-            ),
-            names=2,
-        )
+        rows = [
+            {"Method": _name(run), "Per": UNITS[level]}
+            | self._cells(self.metrics_of(run, level), counts=True)
+            for run in self.runs
+            for level in run.levels
+        ]
+        return Table.of(rows, names=2)
 
     def classes_table(self) -> Table:
-        return Table.of(
-            (
-                {"Method": _name(run), "Class": name}
-                | {
-                    METRICS[metric]: _with_count(self.figures_of(run)[metric, name])
-                    for metric in ("sensitivity", "specificity", "ppv", "npv")
-                }
-                for run in self.runs
-                for name in self.results.classes
-            ),
-            names=2,
-        )
+        rows = [
+            {"Method": _name(run), "Class": name}
+            | {METRICS[key]: _with_count(self.metrics_of(run)[key, name]) for key in PER_CLASS}
+            for run in self.runs
+            for name in self.results.classes
+        ]
+        return Table.of(rows, names=2)
 
     def comparisons_table(self) -> Table:
-        """Every pair if they are few, and otherwise the first method against each of the others."""
+        """Compare every pair if there are few, or else the first method with each other one."""
         names, rows = [run.name for run in self.runs], self.rows("comparisons")
         pairs: dict[tuple[str, str], dict[str, Any]] = {}
         for row in rows.to_dict("records"):
@@ -180,24 +169,16 @@ class Section:
                 row |= {"method": row["against"], "against": row["method"]}
                 row |= {"difference": -row["difference"], "low": -row["high"], "high": -row["low"]}
             pairs.setdefault((row["method"], row["against"]), {})[row["metric"]] = row
-
-        def cells(metrics: dict[str, Any]) -> Iterator[tuple[str, Cell | str]]:
-            for metric in ("balanced_accuracy", "auc"):
-                row = metrics.get(metric)
-                yield METRICS[metric], _difference(row) if row else "–"
-                yield (
-                    f"p, {METRICS[metric].replace('Bal', 'bal')}",
-                    p_value(row["p"]) if row else "–",
-                )
-
-        return Table.of(
-            (
-                {"Method": a, "Minus": b} | dict(cells(pairs[a, b]))
-                for a, b in sorted(pairs, key=lambda pair: [names.index(name) for name in pair])
-                if len(pairs) <= _MAX_PAIRS or a == names[0]
-            ),
-            names=2,
-        )
+        table = []
+        for a, b in sorted(pairs, key=lambda pair: [names.index(name) for name in pair]):
+            cells: dict[str, Cell | str] = {"Method": a, "Minus": b}
+            for metric, name in (("balanced_accuracy", "balanced accuracy"), ("auc", "AUC")):
+                row = pairs[a, b].get(metric)
+                cells[METRICS[metric]] = _difference(row) if row else "–"
+                cells[f"p, {name}"] = p_value(row["p"]) if row else "–"
+            if len(pairs) <= _MAX_PAIRS or a == names[0]:
+                table.append(cells)
+        return Table.of(table, names=2)
 
     def folds_table(self) -> Table:
         by_fit = self.rows("folds", metric="balanced_accuracy")
@@ -215,11 +196,11 @@ class Section:
         return Table.of(rows)
 
     def augmentation_table(self) -> Table:
-        """Only of the methods that augment at test time."""
+        """Compare the metrics with and without test-time augmentation, for methods that use it."""
         return Table.of(
             {"Method": _name(run)}
             | {
-                f"{METRICS[metric]} {word}": number(self.figures_of(run)[metric, ""][column])
+                f"{METRICS[metric]} {word}": number(self.metrics_of(run)[metric, ""][column])
                 for metric in ("balanced_accuracy", "auc")
                 for word, column in (("with", "value"), ("without", "value_without_tta"))
             }
@@ -230,36 +211,32 @@ class Section:
     def operating_points_table(self) -> Table:
         aims = {"balanced_accuracy": "Balanced", "npv90": "NPV ≥ 90%"}
         shown = {name: METRICS[name] for name in ("sensitivity", "specificity", "npv")}
-        return Table.of(
-            (
-                {"Method": _name(run), "Aim": aims[row["point"]]}
-                | {title: estimate(row, name) for name, title in shown.items()}
-                | {"Cleared": estimate(row, "cleared"), "Prevalence": number(row["prevalence"])}
-                | {"PIVI": "met" if row["pivi_met"] else "not met"}
-                for run in self.runs
-                for row in self.rows("operating_points", method=run.name).to_dict("records")
-            ),
-            names=2,
-        )
+        rows = [
+            {"Method": _name(run), "Aim": aims[row["point"]]}
+            | {title: estimate(row, name) for name, title in shown.items()}
+            | {"Cleared": estimate(row, "cleared"), "Prevalence": number(row["prevalence"])}
+            | {"PIVI": "met" if row["pivi_met"] else "not met"}
+            for run in self.runs
+            for row in self.rows("operating_points", method=run.name).to_dict("records")
+        ]
+        return Table.of(rows, names=2)
 
     def subgroup_tables(self) -> Iterator[tuple[str, str, Table]]:
-        """Each column's title, unit and table, at the highest level that it leaves whole."""
-        rows = self.results.tables.get("subgroups", pd.DataFrame(columns=["protocol", "column"]))
-        for column, own in rows[rows["protocol"] == self.protocol].groupby("column", sort=False):
-            level = [level for level in UNITS if level in set(own["level"])][-1]
+        """Yield each subgroup column's title, unit and table, at the highest level that it has."""
+        subgroups = self.rows("subgroups", level=None)
+        for column, rows in subgroups.groupby("column", sort=False) if len(subgroups) else ():
+            level = [level for level in UNITS if level in set(rows["level"])][-1]
             table = []
-            for (method, name), group in own[own["level"] == level].groupby(["method", "shown"]):
-                figures = by_metric(group)
-                row = {"Method": str(method), "Subgroup": str(name) or "(blank)"}
-                row["Patients"] = f"{figures['accuracy', '']['patients']:,}"
-                table.append(
-                    row | {"Accuracy": estimate(figures["accuracy", ""])} | self._cells(figures)
-                )
+            for (method, name), group in rows[rows["level"] == level].groupby(["method", "shown"]):
+                metrics = by_metric(group)
+                accuracy = metrics["accuracy", ""]
+                row: dict[str, Any] = {"Method": str(method), "Subgroup": str(name) or "(blank)"}
+                row |= {"Patients": f"{accuracy['patients']:,}", "Accuracy": estimate(accuracy)}
+                table.append(row | self._cells(metrics))
             yield str(column), UNITS[level], Table.of(table, names=2)
 
     def inflation_table(self) -> Table:
-        rows = self.results.tables.get("inflation", pd.DataFrame(columns=["protocol"]))
-        rows = rows[rows["protocol"] == self.protocol]
+        rows = self.rows("inflation", level=None)
         return inflation_table(rows, self.results.classes, self.results.positive)
 
     @cached_property
@@ -267,29 +244,26 @@ class Section:
         return [run for run in self.results.runs if run.protocol == self.protocol]
 
     @cached_property
-    def _figures(self) -> dict[Any, dict[tuple[str, str], Any]]:
-        metrics = self.results.tables["metrics"]
-        groups = metrics[metrics["protocol"] == self.protocol].groupby(["method", "level"])
+    def _metrics(self) -> dict[Any, dict[tuple[str, str], Any]]:
+        groups = self.rows("metrics", level=None).groupby(["method", "level"])
         return {key: by_metric(rows) for key, rows in groups}
 
-    def _cells(self, figures: dict[tuple[str, str], Any], counts: bool = False) -> dict[str, Any]:
+    def _cells(self, metrics: dict[tuple[str, str], Any], counts: bool = False) -> dict[str, Any]:
         shown = shown_metrics(self.results.classes, self.results.positive)
-        return {
-            title: (_with_count if counts else estimate)(figures[k]) for title, k in shown.items()
-        }
+        cell = _with_count if counts else estimate
+        return {title: cell(metrics[key]) for title, key in shown.items()}
 
 
 def inflation_table(rows: pd.DataFrame, classes: list[str], positive: Positive) -> Table:
-    """From rows of `inflation.csv`: what a leaky split adds, over the two figures behind it."""
+    """Tabulate rows of `inflation.csv`: what a leaky split adds, and the two values compared."""
     table = []
-    for (method, level), own in rows.groupby(["method", "level"], sort=False) if len(rows) else ():
+    for (method, level), part in rows.groupby(["method", "level"], sort=False) if len(rows) else ():
         row: dict[str, Cell | str] = {"Method": str(method), "Per": UNITS[str(level)]}
-        figures = by_metric(own)
+        metrics = by_metric(part)
         for title, key in shown_metrics(classes, positive).items():
-            honest, leaky, gap = (
-                figures[key][name] for name in ("by_patient", "value", "inflation")
-            )
-            row[title] = Cell(number(gap, "+.3f"), f"{number(honest)} to {number(leaky)}")
+            metric = metrics[key]
+            compared = f"{number(metric['by_patient'])} to {number(metric['value'])}"
+            row[title] = Cell(number(metric["inflation"], "+.3f"), compared)
         table.append(row)
     return Table.of(table, names=2)
 

@@ -1,4 +1,4 @@
-"""The short tables that end a command."""
+"""The short summaries that commands print when they finish."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ from octdl.report.formatting import Cell, Table, counted, estimate, in_words, nu
 from octdl.report.section import by_metric, inflation_table, shown_metrics
 
 _SHORT = {"Balanced accuracy": "Bal. acc.", "Sensitivity": "Sens.", "Specificity": "Spec."}
-_LEFT_TO_THE_PAGE = ("PPV", "NPV")
+_PAGE_ONLY = ("PPV", "NPV")
 
 
 def print_summary(
@@ -35,11 +35,8 @@ def print_summary(
 
     for protocol, rows in tables["metrics"].groupby("protocol", sort=False):
         _print(console, f"Test results, {protocol}", Table.of(_metric_rows(rows, shown), names=2))
-        notes = [
-            f"95% intervals; each patient counts once per class. {footnote}".strip(),
-            *_notes(rows),
-        ]
-        console.print("\n".join(notes), soft_wrap=True)
+        legend = f"95% intervals; each patient counts once per class. {footnote}".strip()
+        console.print("\n".join([legend, *_notes(rows)]), soft_wrap=True)
     if len(subgroups := tables.get("subgroups", pd.DataFrame())):
         for (protocol, column), rows in subgroups.groupby(["protocol", "column"], sort=False):
             level = rows["level"].iloc[-1]
@@ -54,8 +51,8 @@ def print_summary(
 def data_summary(table: LabelTable, loaded: ScanSet, findings: pd.DataFrame) -> str:
     scans = loaded.scans
     counts = ", ".join(f"{name} {n:,}" for name, n in scans.groupby("label").size().items())
-    whose = counted(scans["patient"].nunique(), "patient" if table.has_patients else "volume")
-    lines = [f"{len(scans):,} B-scans of {whose}: {counts}."]
+    patients = counted(scans["patient"].nunique(), "patient" if table.has_patients else "volume")
+    lines = [f"{len(scans):,} B-scans of {patients}: {counts}."]
     if table.unused_columns:
         lines.append(f"Columns not used: {', '.join(table.unused_columns)}.")
     lines += [f"Left out, {reason}: {count}." for reason, count in table.left_out_counts.items()]
@@ -87,23 +84,23 @@ def disease_summary(positive: Positive) -> str:
 def _metric_rows(rows: pd.DataFrame, shown: Mapping[str, tuple[str, str]]) -> Iterator[dict]:
     for method, of_method in rows.groupby("method", sort=False):
         name, folds = str(method), "{folds_done}/{folds}".format(**of_method.iloc[0])
-        for level, own in of_method.groupby("level", sort=False):
-            row = {"Method": name, "Level": level, "Folds": folds, "N": str(own["units"].iloc[0])}
-            figures = by_metric(own)
-            yield row | {title: estimate(figures[key]) for title, key in shown.items()}
+        for level, group in of_method.groupby("level", sort=False):
+            row = {"Method": name, "Level": level, "Folds": folds, "N": str(group["units"].iloc[0])}
+            metrics = by_metric(group)
+            yield row | {title: estimate(metrics[key]) for title, key in shown.items()}
             name = folds = ""
 
 
 def _subgroup_rows(rows: pd.DataFrame) -> Iterator[dict]:
-    for (method, subgroup), own in rows.groupby(["method", "subgroup"], sort=False):
-        figures = by_metric(own)
+    for (method, subgroup), group in rows.groupby(["method", "subgroup"], sort=False):
+        metrics = by_metric(group)
         yield {
             "Method": method,
             "Subgroup": subgroup or "(blank)",
-            "Patients": str(own["patients"].iloc[0]),
-            "Accuracy": estimate(figures["accuracy", ""]),
-            "Balanced accuracy": estimate(figures["balanced_accuracy", ""]),
-            "AUC": estimate(figures["auc", ""]),
+            "Patients": str(group["patients"].iloc[0]),
+            "Accuracy": estimate(metrics["accuracy", ""]),
+            "Balanced accuracy": estimate(metrics["balanced_accuracy", ""]),
+            "AUC": estimate(metrics["auc", ""]),
         }
 
 
@@ -119,17 +116,14 @@ def _notes(rows: pd.DataFrame) -> Iterator[str]:
 
 def _print(console: Console, title: str, table: Table) -> None:
     def text(cell: Cell) -> str:
-        # Hyphens, because not every console's encoding has a dash.
+        # Dashes become hyphens, because not every console's encoding has a dash.
         return (f"{cell.text} ({cell.aside})" if cell.aside else cell.text).replace("–", "-")
 
-    kept = [index for index, name in enumerate(table.header) if name not in _LEFT_TO_THE_PAGE]
+    kept = {i: _SHORT.get(x, x) for i, x in enumerate(table.header) if x not in _PAGE_ONLY}
     printed = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index in kept:
-        name, is_name = table.header[index], index < table.names
-        printed.add_column(
-            _SHORT.get(name, name), justify="left" if is_name else "right", overflow="fold"
-        )
+    for i, name in kept.items():
+        printed.add_column(name, justify="left" if i < table.names else "right", overflow="fold")
     for row in table.rows:
-        printed.add_row(*(text(row[index]) for index in kept))
+        printed.add_row(*(text(row[i]) for i in kept))
     console.print(f"\n{title}")
     console.print(printed)

@@ -13,7 +13,7 @@ from octdl.evaluation.comparisons import (
     sum_of_ranking_differences,
 )
 from octdl.evaluation.features import class_differences, selected_features
-from octdl.evaluation.outcomes import joined
+from octdl.evaluation.outcomes import concatenate
 
 
 def compared(**methods):
@@ -36,7 +36,7 @@ def test_only_a_real_difference_is_found_and_more_pairs_make_it_harder():
 
 def test_repeated_seeds_do_not_make_a_difference_surer():
     pair = [outcomes(seed, patients=40, seeds=1, folds=20, skill=1 + seed) for seed in (0, 1)]
-    repeated = [joined([replace(x, seed=x.seed + seed) for seed in range(9)]) for x in pair]
+    repeated = [concatenate([replace(x, seed=x.seed + seed) for seed in range(9)]) for x in pair]
     once, often = (compared(a=a, b=b) for a, b in (pair, repeated))
     np.testing.assert_allclose(often["high"] - often["low"], once["high"] - once["low"], rtol=0.15)
 
@@ -66,7 +66,7 @@ def test_srd_ranks_folds_against_their_best_figures():
 def test_each_fold_chooses_for_itself():
     good, poor = outcomes(patients=30, skill=9), outcomes(patients=30, skill=0)
     a, b = (
-        Performance(joined([good.take(wins), poor.take(~wins)]))
+        Performance(concatenate([good.take(wins), poor.take(~wins)]))
         for wins in (good.fold == 1, good.fold != 1)
     )
     assert best_on_validation({"a": a, "b": b}).tolist() == list("babbab")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from octdl.evaluation.intervals import estimates
-from octdl.evaluation.outcomes import joined
+from octdl.evaluation.outcomes import concatenate
 
 
 def intervals(x):
@@ -23,7 +23,7 @@ def test_the_jackknife_equals_deleting_each_patient(seed, classes, pool_auc):
     for patient in range(12):
         for key, left in estimates(x.take(x.patient != patient)).items():
             expected = whole[key].value if np.isnan(left.value) else left.value
-            assert whole[key].without[patient] == pytest.approx(expected, nan_ok=True)
+            assert whole[key].leave_one_out[patient] == pytest.approx(expected, nan_ok=True)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 30), st.integers(2, 4), st.floats(-5, 9))
@@ -41,7 +41,7 @@ def test_twelve_right_of_twelve_is_not_certain():
 def test_more_frames_or_seeds_of_the_same_patients_narrow_nothing():
     x = outcomes(seeds=1)
     for copies in ([x] * 5, [replace(x, seed=x.seed + seed) for seed in range(5)]):
-        np.testing.assert_allclose(intervals(joined(copies)), intervals(x))
+        np.testing.assert_allclose(intervals(concatenate(copies)), intervals(x))
 
 
 def test_a_short_simulation_is_covered_by_patient_and_not_by_image():

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.metrics import balanced_accuracy_score
 
-from octdl.evaluation.aggregation import balanced
+from octdl.evaluation.aggregation import balance_classes
 from octdl.evaluation.thresholds import (
     UNSCORED,
     best_threshold,
@@ -18,7 +18,7 @@ DISEASED = np.array([False, False, False, True, True])
 
 
 def test_worked_example():
-    threshold = best_threshold(SCORES, DISEASED, balanced(np.ones(5), DISEASED))
+    threshold = best_threshold(SCORES, DISEASED, balance_classes(np.ones(5), DISEASED))
     assert threshold == pytest.approx(0.3)
     assert balanced_accuracy_score(DISEASED, threshold <= SCORES) == pytest.approx(5 / 6)
 
@@ -32,9 +32,9 @@ def test_no_other_threshold_does_better(seed):
         return balanced_accuracy_score(diseased, scores >= threshold, sample_weight=weights)
 
     best = max(map(accuracy, np.unique(scores)))
-    assert accuracy(best_threshold(scores, diseased, balanced(weights, diseased))) == pytest.approx(
-        best
-    )
+    assert accuracy(
+        best_threshold(scores, diseased, balance_classes(weights, diseased))
+    ) == pytest.approx(best)
 
 
 @pytest.mark.parametrize("frames", [1, 50])

@@ -34,20 +34,18 @@ _MESSAGES = {
 
 
 def audit(loaded: ScanSet, unmatched: Unmatched) -> pd.DataFrame:
-    """One row per finding, with `COLUMNS`, the gravest kinds first."""
+    """Return one row per finding, with `COLUMNS`, the most serious kinds first."""
     scans, measured = loaded.scans, measurements_of(loaded.bscans)
     numbers = {x: measured["quality"][x] for x in QUALITY.names or () if not QUALITY[x].shape}
-    described = pd.concat([scans, loaded.originals, pd.DataFrame(numbers)], axis=1)
+    metadata = pd.concat([scans, loaded.originals, pd.DataFrame(numbers)], axis=1)
+    unreadable = loaded.unreadable.items()
     findings = [
-        *(
-            {"kind": "unreadable", "path": k, "message": why}
-            for k, why in loaded.unreadable.items()
-        ),
+        *({"kind": "unreadable", "path": path, "message": why} for path, why in unreadable),
         *_copies(scans, find_copies(scans, loaded.bscans, measured["quality"])),
-        *({"kind": "shortcut", "message": message} for message in find_shortcuts(described)),
+        *({"kind": "shortcut", "message": message} for message in find_shortcuts(metadata)),
         *({"kind": "unmatched", "path": path, "message": why} for path, why in unmatched),
         *_flaws(scans, loaded.bscans, measured),
-        *_unknown_sizes(described, loaded),
+        *_unknown_sizes(metadata, loaded),
     ]
     blank = dict.fromkeys(COLUMNS, "")
     return pd.DataFrame([blank | row for row in findings], columns=list(COLUMNS)).astype(str)
@@ -55,8 +53,8 @@ def audit(loaded: ScanSet, unmatched: Unmatched) -> pd.DataFrame:
 
 def measurements_of(bscans: Sequence[Bscan]) -> np.ndarray:
     fields, parts = ["circular", "upside_down", "quality"], []
-    for volume, own in groupby(bscans, lambda bscan: bscan.stored):
-        parts.append(repack_fields(volume.measurements()[fields])[[bscan.frame for bscan in own]])
+    for volume, group in groupby(bscans, lambda bscan: bscan.stored):
+        parts.append(repack_fields(volume.measurements()[fields])[[bscan.frame for bscan in group]])
     return np.concatenate(parts)
 
 
@@ -65,16 +63,14 @@ def _copies(scans: pd.DataFrame, copies: pd.DataFrame) -> Iterator[dict]:
     for first, second in zip(firsts, seconds, strict=True):
         differing = [f"two {key}s" for key in ("patient", "label") if first[key] != second[key]]
         where = f"under {' and '.join(differing)}" if differing else "in two files"
-        keys = ("path", "frame", "patient")
-        yield (
-            {"kind": "duplicate", "message": f"The same picture is {where}."}
-            | {key: first[key] for key in keys}
-            | {f"other_{key}": second[key] for key in keys}
-        )
+        row = {"kind": "duplicate", "message": f"The same picture is {where}."}
+        for key in ("path", "frame", "patient"):
+            row[key], row[f"other_{key}"] = first[key], second[key]
+        yield row
 
 
 def _flaws(scans: pd.DataFrame, bscans: Sequence[Bscan], measured: np.ndarray) -> Iterator[dict]:
-    """Each B-scan's first flaw, once per file."""
+    """Yield a finding for each B-scan's first flaw, merging those of one kind in one file."""
     flaws = np.array([bscan.flaw for bscan in bscans])
     flawed = {
         "blank": flaws == BLANK,
@@ -89,13 +85,13 @@ def _flaws(scans: pd.DataFrame, bscans: Sequence[Bscan], measured: np.ndarray) -
     for kind, message in _MESSAGES.items():
         frames = scans[kinds == kind].groupby(["path", "patient"], sort=False)["frame"]
         for (path, patient), first, count in frames.agg(["first", "nunique"]).itertuples():
-            text = message + f" This holds for {count} frames." * (count > 1)
+            text = f"{message} This holds for {count} frames." if count > 1 else message
             yield {"kind": kind, "path": path, "frame": first, "patient": patient, "message": text}
 
 
-def _unknown_sizes(described: pd.DataFrame, loaded: ScanSet) -> Iterator[dict]:
+def _unknown_sizes(metadata: pd.DataFrame, loaded: ScanSet) -> Iterator[dict]:
     for name, common in zip(SIZES, loaded.pixel_um, strict=True):
-        if common and (count := described["path"][described[name].isna()].nunique()):
+        if common and (count := metadata["path"][metadata[name].isna()].nunique()):
             message = (
                 f"Files without {name}: {count:,}. They are used as they are, beside scans of "
                 f"{common:g} µm. If theirs differs, give it in the label table."
