@@ -3,6 +3,13 @@ defaults:
   - split: default
   - trainer: default
   - method: auto
+  - logger: tensorboard  # one or several, as in logger=[tensorboard,csv]
+  # These apply to methods that train by epochs. Null leaves the method's own recipe.
+  - callbacks: null
+  - optimizer: null
+  - scheduler: null
+  - loss: null
+  - augment: null
   - experiment: null
 
 name: null  # the method's name in the study; null derives it from the settings

@@ -44,8 +44,11 @@ common settings:
                                  dft_sgldm, contours, scores
   experiment=PAPER               its method and protocol: saratxaga2021, luo2022,
                                  garcia_allende2011, luo2019, photiou2025
-  method.backbone=NAME           for auto and xception: any timm model
+  method.backbone=NAME           for auto and xception: a timm model, or hf-hub:NAME
   method.weights=FILE            its weights, instead of a download
+  roi=window|strips|band         what a network looks at
+  augment=[gain,gamma,speckle,scale,tilt]
+  logger=csv  callbacks=weight_averaging  optimizer=adamw  scheduler=cosine  loss=NAME
   trainer.max_epochs=N           trainer.* takes any argument of Lightning's Trainer
   split.by=patient|area|volume|bscan
   split.scheme=kfold|holdout|leave_one_out
@@ -61,6 +64,7 @@ examples:
   octdl train labels.csv --out study
   octdl train labels.csv --out study -m method=auto,resnet,scores seed=0,1,2
 
+--cfg job prints every setting, and +key=value and ~key add and remove one.
 Open STUDY/report.html, or run tensorboard --logdir STUDY. If it stops, repeat the command.
 """
 
@@ -127,17 +131,21 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="OLD",
         help="an earlier study of these patients, whose folds and cache to keep",
     )
+    train.add_argument(
+        "-c", "--cfg", choices=("job", "hydra", "all"), help="print the settings, and run nothing"
+    )
     train.add_argument("--repeat", action="store_true", help="run the fits of OLD again")
 
     report = command("report", "rebuild a study's tables and page from its finished fits")
     report.add_argument("study", type=Path, metavar="STUDY")
-    report.add_argument(
-        "--by",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="add figures for each value of a label table's column; may be repeated",
-    )
+    evaluate = command("evaluate", "report on scores from any classifier")
+    meaning = "a table with the columns path, patient, label, fold and p_CLASS"
+    evaluate.add_argument("scores", nargs="+", type=Path, metavar="SCORES", help=meaning)
+    evaluate.add_argument("--out", type=Path, required=True, metavar="DIR", help="output folder")
+    evaluate.add_argument("--positive", nargs="+", metavar="CLASS", help="the disease")
+    for sub in (report, evaluate):
+        meaning = "add figures for each value of a column; may be repeated"
+        sub.add_argument("--by", action="append", default=[], metavar="COLUMN", help=meaning)
 
     export = command("export", "turn a study's method into a model to deploy")
     export.add_argument("study", type=Path, metavar="STUDY")
@@ -168,6 +176,9 @@ def make_parser() -> argparse.ArgumentParser:
     predict.add_argument("--device", help="such as cuda; default: the CPU, without PyTorch")
     _add_pattern_arguments(predict)
     predict.set_defaults(settings=[])
+    for sub in (inspect, train, export, predict):
+        meaning = "a folder with your own methods, experiments and other groups"
+        sub.add_argument("-cd", "--config-dir", action="append", metavar="DIR", help=meaning)
     return parser
 
 

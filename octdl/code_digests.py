@@ -12,6 +12,7 @@ from typing import Any
 from octdl.files import digest_of_file, digest_of_value
 
 _OCTDL = Path(__file__).parent
+_LIBRARIES = {"lightning_fabric", "pytorch_lightning", "timm", "torch", "torchvision"}
 
 
 @cache
@@ -21,13 +22,13 @@ def digest_of_octdl(*patterns: str) -> str:
     return digest_of_value(list(map(digest_of_file, files)))
 
 
-def digest_of_users_code(kind: type) -> str | None:
-    """Hash a user's class: its modules and all that they import, except libraries.
+def digest_of_users_code(*sources_of_code: Any) -> str | None:
+    """Hash the modules of some classes or functions, and all that they import except libraries.
 
-    Comments and layout are ignored. The result is None for a class that is part of octdl.
+    Comments and layout are ignored. The result is None if none of the code is a user's.
     """
-    todo = [base.__module__ for base in kind.__mro__]
-    packages = {name.partition(".")[0] for name in todo}
+    todo = [base.__module__ for x in sources_of_code for base in getattr(x, "__mro__", [x])]
+    packages = {name.partition(".")[0] for name in todo} - _LIBRARIES
     sources: dict[str, Any] = {}
     while todo:
         name = todo.pop()
@@ -49,7 +50,7 @@ def digest_for_features(kind: type) -> str:
     both versions, so that no other process mistakes the features for those of either.
     """
     packages = ("data", "features", "methods", "networks")
-    built_in = digest_of_octdl(*(f"{package}/**/*.py" for package in packages))
+    built_in = digest_of_octdl("transforms.py", *(f"{package}/**/*.py" for package in packages))
     return digest_of_value([built_in, _first_digest(kind), digest_of_users_code(kind)])
 
 

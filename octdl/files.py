@@ -38,14 +38,14 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def move_over(draft: Path, target: Path) -> None:
-    """A file that its owner has made private stays so."""
+    """Replace `target` by `draft`, keeping the permissions that `target` had."""
     with suppress(OSError):  # there is no target yet, or its file system has no modes
         shutil.copymode(target, draft)
     draft.replace(target)
 
 
 def remove_drafts(folder: Path, older_than_s: float = 0) -> None:
-    """Those that a killed process left."""
+    """Delete the half-written files that a killed process has left."""
     for draft in folder.glob(f".{'[0-9a-f]' * 12}.part"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime >= older_than_s:
@@ -74,7 +74,7 @@ def read_json(source: Path) -> Any:
 
 
 def read_cached_json(source: Path) -> Any:
-    """None if the file is missing or damaged, for what can be worked out again."""
+    """Read JSON that can be computed again, or return None if it is missing or damaged."""
     with suppress(FileNotFoundError, DamagedFileError):
         return read_json(source)
 
@@ -140,7 +140,7 @@ def safe_name(name: str, *, keep_end: bool = False) -> str:
 
 
 def marks_of(files: Iterable[Path]) -> list[tuple[str, int, int, int]]:
-    """What changes whenever one of the files does, found without reading them."""
+    """Return each file's name, size and dates, which change whenever its content does."""
     stats = ((file.name, file.stat()) for file in files)
     return [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats]
 
@@ -155,5 +155,5 @@ def digest_of_value(value: Any) -> str:
 
 
 def digest_of_bytes(content: bytes) -> str:
-    """What `digest_of_file` gives for a file with this content."""
+    """Hash bytes as `digest_of_file` would hash a file that holds them."""
     return hashlib.sha256(content).hexdigest()[:32]

@@ -1,6 +1,7 @@
-"""The base of all settings. Their defaults live in `conf/`."""
+"""The base of all settings. Each has a default in its class, which `conf/` shows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -17,7 +18,7 @@ class Settings(BaseModel):
 
 
 def as_list(value: Any) -> Any:
-    """Lets one word stand for a list of one."""
+    """Let one word stand for a list of one."""
     return [value] if isinstance(value, str) else value
 
 
@@ -25,7 +26,7 @@ _SettingsT = TypeVar("_SettingsT", bound=Settings)
 
 
 def checked(kind: type[_SettingsT], values: Mapping[str, Any], prefix: str) -> _SettingsT:
-    """The settings, or one `InputError` with every problem. `prefix` leads each key in it."""
+    """Make the settings, or raise one `InputError` with every problem, its keys after `prefix`."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -42,3 +43,23 @@ def checked(kind: type[_SettingsT], values: Mapping[str, Any], prefix: str) -> _
             else:
                 problems.append(f"{key}={problem['input']}: {problem['msg']}.")
         raise InputError("\n".join(problems)) from error
+
+
+def flattened(
+    config: Mapping[str, Any], prefix: str = "", *, keep_branches: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """Yield nested settings as pairs of a dotted key and a value."""
+    for key, value in config.items():
+        if keep_branches or not isinstance(value, Mapping):
+            yield f"{prefix}{key}", value
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.", keep_branches=keep_branches)
+
+
+def nested(pairs: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `flattened`."""
+    config: dict[str, Any] = {}
+    for key, value in pairs.items():
+        *parents, leaf = key.split(".")
+        reduce(lambda section, name: section.setdefault(name, {}), parents, config)[leaf] = value
+    return config

@@ -29,7 +29,6 @@ import octdl
 from octdl.data.scans.store import Store, SurfaceSettings
 from octdl.data.simulate import simulate
 from octdl.io.settings import ReaderSettings
-from octdl.study.config.overrides import composed
 
 # Frames per phantom volume, of which there are 20, and epochs.
 WORK = {
@@ -105,17 +104,17 @@ def store(arguments: argparse.Namespace, folder: Path) -> None:
     table = phantom_as_png(folder / "data", frames=25)
     files = [table.parent / path for path in pd.read_csv(table)["path"]]
     scans = [(str(file), ReaderSettings()) for file in files]
-    surface = SurfaceSettings(**composed([])["data"]["surface"])
+    surface = SurfaceSettings()
 
     def seconds() -> np.ndarray:
         with TemporaryDirectory(dir=folder) as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
             marks = [time.perf_counter()]
             list(pool.map(lambda file: imagecodecs.png_decode(file.read_bytes()).shape, files))
             marks.append(time.perf_counter())
-            own = Store(Path(cache), surface)
-            volumes = own.decoded(dict(zip(own.digests(scans), scans, strict=True))).values()
+            store = Store(Path(cache), surface)
+            volumes = store.decoded(dict(zip(store.digests(scans), scans, strict=True))).values()
             marks.append(time.perf_counter())
-            own.measured([(volume, volume.shape[1:]) for volume in volumes])
+            store.measured([(volume, volume.shape[1:]) for volume in volumes])
             return np.diff([*marks, time.perf_counter()])
 
     decoding, storing, measuring = np.median([seconds() for _ in range(5)], axis=0)

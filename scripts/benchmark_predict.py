@@ -18,7 +18,7 @@ from torch.nn.functional import interpolate
 
 import octdl
 from octdl.data.simulate import simulate
-from octdl.study.config.overrides import options
+from octdl.study.config.compose import options
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["fold=0", "split.folds=3", "trainer.max_epochs=1", "trainer.limit_train_batches=1"]

@@ -16,7 +16,7 @@ from benchmark import OCTDL, as_png, run
 import octdl
 from octdl.data.simulate import simulate
 from octdl.files import read_json
-from octdl.study.config.overrides import options
+from octdl.study.config.compose import options
 
 # Patients, of whom a third have two volumes; frames; depth; width.
 SIZES = {

@@ -17,7 +17,7 @@ from PIL import Image
 
 import octdl
 from octdl.imaging.polar import unwrap
-from octdl.imaging.resampling import resampled
+from octdl.imaging.resampling import resample_frames
 
 
 def errors(find, pixels, mask):
@@ -38,7 +38,7 @@ def main(scans, catheter):
         lumen = tifffile.imread(catheter / "mask" / f"{file.stem}.tiff")[None, ..., 0] > 0
         mask = unwrap(lumen.astype(np.float32), None, None)[0] > 0.5
         polar.append((octdl.read(file, circular=True).pixels[0], mask))
-    timed = resampled(flat[-1][0][None], (512, 1000))[0]
+    timed = resample_frames(flat[-1][0][None], (512, 1000))[0]
     for name, find in {"path": octdl.find_surface, "otsu": otsu}.items():
         found = [errors(find, *pair) for pair in flat]
         passes = sum(x.mean() < 10 and np.percentile(x, 90) < 40 for x in found)

@@ -1,6 +1,8 @@
 import os
 import shutil
+import sys
 import tarfile
+import textwrap
 from pathlib import Path
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other workers have the other cores
@@ -35,6 +37,22 @@ def released(tmp_path):
     with tarfile.open(Path(__file__).with_name("format2.tar.xz")) as archive:
         archive.extractall(tmp_path / "released", filter="data")
     return tmp_path / "released"
+
+
+@pytest.fixture
+def config_dir(tmp_path, monkeypatch):
+    """A function that writes files, by their names, into a user's folder and returns it."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def write(files):
+        for name, text in files.items():
+            (file := tmp_path / "mine" / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(textwrap.dedent(text).lstrip())
+        return tmp_path / "mine"
+
+    yield write
+    for file in tmp_path.glob("mine/*.py"):
+        sys.modules.pop(file.stem, None)
 
 
 @pytest.fixture(scope="session", autouse=True)

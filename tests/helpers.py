@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import tifffile
 from scipy.special import softmax
+from torch import nn
 
 from octdl import Study
 from octdl.data.audit import findings
@@ -19,7 +20,7 @@ from octdl.data.scans.store import Store
 from octdl.data.splits.folds import make_splits
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.outcomes import Outcomes
-from octdl.study.config.overrides import composed
+from octdl.study.config.compose import composed
 from octdl.study.config.settings import JobSettings
 from octdl.study.storage.consistency import digest_of_data
 from octdl.study.storage.fits import Fit
@@ -82,7 +83,7 @@ def settings_of(*overrides):
 
 def loaded(table_file, cache, *overrides):
     settings = settings_of(*overrides)
-    rows = settings.label_table(Source(table_file)).rows
+    rows = settings.data.label_table(Source(table_file), True).rows
     return ScanLoader(rows, Store(cache, settings.data.surface), settings.data).load()
 
 
@@ -181,3 +182,13 @@ def auc_by_pairs(patients, scores, is_diseased, within):
     pairs = pairs[pairs["patient_x"] != pairs["patient_y"]]
     order = np.sign(pairs["score_x"] - pairs["score_y"])
     return np.average((order + 1) / 2, weights=pairs["w_x"] * pairs["w_y"])
+
+
+def tiny_network(outputs=2):
+    return nn.Sequential(
+        nn.Conv2d(1, 4, 3, 2),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(16, outputs),
+    )

@@ -18,13 +18,14 @@ import octdl
 from octdl.arguments import make_parser
 from octdl.cli import main
 from octdl.data.simulate import simulate
-from octdl.study.config import sweep
+from octdl.study.config import job as jobs
 from octdl.study.config.job import make_job
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(?:^`([\w/.]+)`\n\n)?^```(\w*)\n(.*?)^```", re.M | re.S)
 SMALL = {"auto": QUICK_AUTO, "resnet": QUICK_RESNET, "xception": QUICK_XCEPTION}
+SMALL |= {"tiny": ["", "trainer.accelerator=cpu"]}
 SMALL |= {"auto_quick": QUICK_AUTO, "slim": [x for x in QUICK_XCEPTION if "backbone" not in x]}
 
 
@@ -56,7 +57,7 @@ def lab(tmp_path_factory):
     scipy.io.savemat(root / "scan.mat", {"scan": np.ones((20, 30, 2), np.uint8)})
     shutil.copytree(ROOT / "checkpoints/example", root / "checkpoints/example")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sweep, "make_job", small_job)
+        patch.setattr(jobs, "make_job", small_job)
         octdl.train(root, root / "study", ["method=resnet"])
     return root
 
@@ -68,18 +69,19 @@ def commands_in(text):
 
 def run(words):
     words = [x.replace(".oct", ".tif") for x in words if not x.startswith("hydra")]
-    if (words[0] == "train" and words[1] != "labels.csv") or any("data." in x for x in words):
+    is_other = words[0] == "train" and words[1] not in ("labels.csv", "tutorial/labels.csv")
+    if "--out" in words and (is_other or any("data." in x for x in words)):
         words[words.index("--out") + 1] += str(len(list(Path().iterdir())))  # other data
     assert main(words) == 0, words
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::Warning:pytorch_lightning")
 @pytest.mark.parametrize(
     "page", [x for x in PAGES if "```" in x.read_text("utf-8")], ids=lambda page: page.stem
 )
 def test_the_commands_of_a_page_run(page, lab, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
-    monkeypatch.setattr(sweep, "make_job", small_job)
+    monkeypatch.setattr(jobs, "make_job", small_job)
     monkeypatch.setattr(sys, "path", [*sys.path])
     if page.stem == "README":  # which starts from nothing
         shutil.rmtree("study")

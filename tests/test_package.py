@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pandas as pd
+from helpers import QUICK_RESNET
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
@@ -16,6 +17,7 @@ LAYERS = [
     "evaluation",
     "data",
     "networks",
+    "training",
     "methods",
     "report",
     "study",
@@ -61,9 +63,9 @@ def test_the_built_wheel_runs_the_demo_from_an_empty_folder(tmp_path):
     empty.mkdir()
     environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
     program = (
-        "import octdl.conf; from octdl.study.config.overrides import *; print(octdl.conf.__file__);"
-        "[composed([f'{g}={x}']) for g in ('method', 'experiment') for x in options(g)];"
-        "running_of(['hydra/launcher=slurm'])"
+        "import octdl.conf; from octdl.study.config.compose import *; print(octdl.conf.__file__);"
+        "[composed([f'{g}={x}']) for g in GROUPS for x in options(g)];"
+        "config_as_yaml(['hydra/launcher=slurm'], 'hydra')"
     )
     where, _ = python("-c", program, cwd=empty, env=environment)
     metadata = next(site.glob("*.dist-info/METADATA")).read_text(encoding="utf-8")
@@ -75,3 +77,36 @@ def test_the_built_wheel_runs_the_demo_from_an_empty_folder(tmp_path):
     assert [file.name for file in empty.iterdir()] == ["octdl-demo"]
     metrics = pd.read_csv(empty / "octdl-demo/metrics.csv").query("level == 'bscan'")
     assert 0.7 < metrics.set_index("metric")["value"]["balanced_accuracy"] < 0.97
+
+
+def test_the_host_keeps_its_environment_logging_and_random_numbers(phantom, tmp_path):
+    program = f"""
+import logging, os
+import numpy, onnxruntime, onnxscript, pytorch_lightning, sklearn, timm, torch, torch._dynamo
+torch.optim.SGD([torch.zeros(1)])  # all of which set variables of their own
+
+def state():
+    names = "root", "tifffile", "pytorch_lightning", "hydra"
+    logs = [(x.level, [*x.handlers]) for x in map(logging.getLogger, names)]
+    return {{**os.environ}}, logs, logging.root.manager.disable, torch.get_rng_state().tolist()
+
+logging.disable(logging.DEBUG)
+before = state()
+import octdl, octdl.memory, sys
+octdl.memory.tune_allocator = None
+octdl.read({str(phantom.parent / "scans/P001_normal.tif")!r})
+assert "pydicom" not in sys.modules and "h5py" not in sys.modules
+octdl.train({str(phantom)!r}, "s", {[*QUICK_RESNET, "fold=0"]}, config_dir=".")
+assert state() == before
+octdl.load_model(octdl.export("s"))
+assert state()[:3] == before[:3]
+"""
+    python("-c", program, cwd=tmp_path)
+
+
+def test_a_codec_is_imported_only_for_its_format(tmp_path):
+    program = (
+        "import sys, numpy, octdl; numpy.save('a.npy', numpy.ones((4, 9))); octdl.read('a.npy');"
+        "print({'tifffile', 'imagecodecs', 'pydicom', 'h5py', 'PIL'} & set(sys.modules))"
+    )
+    assert python("-c", program, cwd=tmp_path)[0].strip() == "set()"

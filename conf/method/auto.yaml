@@ -1,15 +1,16 @@
 # @package _global_
 # Each null is planned from a fold's training scans. The fit's plan.txt has the values, as settings.
+defaults:
+  - /roi: band
+  - _self_
+
 method:
   _target_: octdl.methods.auto.method.Auto
-  backbone: vit_small_patch14_dinov2.lvd142m  # any timm name; it stays frozen
+  backbone: vit_small_patch14_dinov2.lvd142m  # any backbone; it stays frozen
   pretrained: true
   weights: null      # a local file to use instead of a download
   layer: null        # the backbone's block or stage that describes the patches, from 0
-  roi:
-    depth_px: null   # of the band along the surface
-    width_px: null   # of one tile of the band, if tiles is 0
-    tiles: null      # that many per B-scan, stretched to fit; 0 is as many as keep the scale
+  intensity_range: percentiles  # or extremes, of the training scans: black and white
   most_patches: 256  # per tile, which bounds the planned input_size
   input_size: null   # rows and columns that a tile is resized to
   most_tiles: null   # to learn from; larger studies are sampled by class and patient

@@ -1,16 +1,16 @@
 # @package _global_
 # Luo et al. (2022), doi:10.1002/jbio.202100349
+defaults:
+  - /roi: strips
+  - _self_
+
 method:
   _target_: octdl.methods.resnet.ResNet
   weights: null  # an exported resnet to start from
   separable: false
   dropout: 0.5
   input_size: [256, 128]  # rows, columns
-  roi:
-    count: 8
-    depth_px: 512
-    top_row: null        # null is 0, or lower where the tissue lies deep in the frame
-    min_brightness: 0.7  # strips at or below this share of the frame's mean are dropped
+  intensity_range: extremes  # or percentiles, of the training scans: black and white
   flip: false
   balance: weights  # oversample, weights or none
   tta_draws: 0

@@ -1,16 +1,16 @@
 # @package _global_
 # Saratxaga et al. (2021), doi:10.3390/app11073119
+defaults:
+  - /roi: window
+  - _self_
+
 method:
   _target_: octdl.methods.xception.Xception
-  backbone: legacy_xception  # any timm name
+  backbone: legacy_xception  # a timm name, hf-hub:NAME, or your own MODULE.FUNCTION
   pretrained: true
   weights: null     # a local file or an exported model to start from instead of a download
   input_size: null  # square side; null is 299, or the one size that a backbone accepts
-  roi:
-    depth_px: 224
-    width_px: 512
-    max_width_px: null  # set it to draw widths between width_px and this
-    flatten: false
+  intensity_range: extremes  # or percentiles, of the training scans: black and white
   flip: true
   balance: oversample  # oversample, weights or none
   tta_draws: 10

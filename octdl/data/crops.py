@@ -1,132 +1,172 @@
-"""The one route from stored pixels to network input, for training and scoring alike.
+"""The one route from a B-scan's pixels to a network's input, for training and scoring alike.
 
-A box is the row `scan, top, left, height, width, flip`. Drawing boxes is separate from cutting
-them, so all randomness stays in the main process. Only resizing needs torch, and ONNX graphs hold
-that step.
+Choosing crops is separate from cutting them, so all randomness stays in the main process. Only
+resizing needs torch, and an ONNX graph holds that step.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from octdl.data.layouts import Layout
 from octdl.data.scans.bscan import Bscan
-from octdl.imaging.intensity import IntensityMap, Scale
+from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.rois import Roi
+from octdl.transforms import Augment, Transform, View, draw_views
 
 if TYPE_CHECKING:
-    import torch
+    from torch import Tensor
 
-SCAN, ROI, FLIP = 0, slice(1, 5), 5
 
-_TTA_SEED = 0
+class Crop(NamedTuple):
+    """What to cut: the number of a scan, a ROI on it, and how to view that."""
+
+    scan: int
+    roi: Roi
+    view: View = View()
+
+
+class Cutout(NamedTuple):
+    """A crop's pixels in the scan's units, with the values that stand for black and white."""
+
+    pixels: np.ndarray
+    limits: tuple[float, float]
+    seed: int = 0
 
 
 @dataclass(frozen=True)
-class Preprocessing:
+class Cutter:
     layout: Layout
     intensity: IntensityMap
 
+    def rois(self, scan: Bscan) -> list[Roi]:
+        """Place the ROIs without augmentation. A scan with a flaw has none."""
+        return [] if scan.flaw else self.layout.rois(scan, self.intensity.range_of(scan.scale)[0])
 
-def network_input(
-    pixels: "torch.Tensor", low: Any, high: Any, size: tuple[int, int]
-) -> "torch.Tensor":
-    """Resize and scale `[box, 1, rows, columns]`."""
+    def cut(self, scans: Sequence[Bscan], crops: Sequence[Crop]) -> list[Cutout]:
+        cutouts = []
+        for number, group in groupby(crops, lambda crop: crop.scan):
+            scan, pairs = scans[number], [(crop.roi, crop.view) for crop in group]
+            limits = self.intensity.range_of(scan.scale)
+            for pixels, (_, view) in zip(self.layout.cut(scan, pairs, limits), pairs, strict=True):
+                # A copy frees the map's file handle. Not every device has 16-bit integers.
+                dtype = np.uint8 if pixels.dtype == np.uint8 else np.float32
+                cutouts.append(Cutout(pixels.astype(dtype, order="C"), limits, view.seed))
+        return cutouts
+
+
+def resize_and_scale(pixels: "Tensor", low: Any, high: Any, size: tuple[int, int]) -> "Tensor":
+    """Resize `[count, 1, rows, columns]`, and take `low` to 0 and `high` to 1."""
     from torch.nn.functional import interpolate
 
     return interpolate(pixels, size, mode="bilinear", antialias=True).sub_(low).div_(high - low)
 
 
-def flipped(images: "torch.Tensor", flip: "torch.Tensor") -> "torch.Tensor":
-    """Mirror those images whose `flip` is true."""
-    return images.flip(-1).where(flip[:, None, None, None], images)
+def to_images(
+    cutouts: Sequence[Cutout], size: tuple[int, int], device: Any = None, augment: Augment = ()
+) -> "Tensor":
+    """Make a network's input `[count, 1, rows, columns]`, and apply the functions in `augment`."""
+    import torch
 
-
-def in_batches(rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
-    return [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
-
-
-class Crops(NamedTuple):
-    """A batch as it travels to the device: unscaled pixels, stacked by size and type.
-
-    Its arrays are NumPy's until a loader makes tensors of them.
-    """
-
-    stacks: list[Any]
-    ranges: list[tuple[float, float]]
-    order: Any
-    """Where each of the batch's boxes is in the joined stacks."""
-    flip: Any
-    scan: Any
-
-    def images(self, size: tuple[int, int], device: Any = None) -> "torch.Tensor":
-        """Resize, scale and flip, on `device` or where the crops are: `[box, 1, rows, columns]`."""
-        import torch
-
-        order, flip, *stacks = (
-            torch.as_tensor(x, device=device) for x in (self.order, self.flip, *self.stacks)
-        )
-        resized = [
-            network_input(stack[:, None].float(), low, high, size)
-            for stack, (low, high) in zip(stacks, self.ranges, strict=True)
-        ]
-        images = resized[0] if len(resized) == 1 else torch.cat(resized)[order]
-        return flipped(images, flip)
+    parts = []
+    for (_, (low, high)), alike in groupby(cutouts, lambda x: (x.pixels.shape, x.limits)):
+        stack = torch.as_tensor(np.stack([x.pixels for x in alike]), device=device)
+        parts.append(resize_and_scale(stack[:, None].float(), low, high, size))
+    images = torch.cat(parts) if parts[1:] else parts[0]
+    if functions := [x for x in augment if not isinstance(x, Transform)]:
+        images = images.cpu()  # whose random numbers alone are seeded here
+        with torch.random.fork_rng([]):
+            for image, cutout in zip(images, cutouts, strict=True):
+                torch.default_generator.manual_seed(cutout.seed)
+                for function in functions:
+                    image.copy_(function(image.clone()))
+    return images.to(device)
 
 
 class CropDataset:
-    """Indexed by an array of boxes, it gives their batch."""
+    """A map-style dataset of `(image, label)`. A key is the number of a plain crop, or a `Crop`."""
 
-    def __init__(self, scans: Sequence[Bscan], preprocessing: Preprocessing) -> None:
-        self.scans = scans
-        self.layout = preprocessing.layout
-        self.range_of = preprocessing.intensity.range_of
-        boxes = [
-            (index, *roi, False)
-            for index, scan in enumerate(scans)
-            if not scan.flaw
-            for roi in self.layout.fixed(scan, black=self.range_of(scan.scale)[0])
-        ]
-        self.boxes = np.array(boxes, np.int64).reshape(-1, FLIP + 1)
-        """The boxes without augmentation. A scan with a flaw has none."""
+    def __init__(
+        self,
+        scans: Sequence[Bscan],
+        labels: np.ndarray,
+        cutter: Cutter,
+        size: tuple[int, int],
+        augment: Augment = (),
+    ) -> None:
+        self.scans, self.labels, self.cutter = scans, labels, cutter
+        self.size, self.augment = size, augment
+        self.crops = [Crop(n, roi) for n, scan in enumerate(scans) for roi in cutter.rois(scan)]
+        self.crop_labels = labels[[crop.scan for crop in self.crops]]
+        self.device: Any = None
+        self._cached: dict[tuple[int, Roi], Tensor] = {}
 
-    def augmented(
-        self, boxes: np.ndarray, position: np.ndarray, size: np.ndarray, flip: np.ndarray
-    ) -> np.ndarray:
-        """Move and flip `boxes`. The other arguments hold one value per box."""
-        moved = boxes.copy()
-        moved[:, FLIP] = flip
-        for row, box in enumerate(boxes.tolist()):
-            scan = self.scans[box[SCAN]]
-            moved[row, ROI] = self.layout.moved(scan, Roi(*box[ROI]), position[row], size[row])
-        return moved
+    def __len__(self) -> int:
+        return len(self.crops)
 
-    def spread(self, *, draws: int, flip: bool) -> np.ndarray:
-        """`draws` augmented copies of every box, spread across the scan and flipped in turn.
+    def __getitem__(self, key: int | Crop) -> tuple["Tensor", int]:
+        return self.__getitems__([key])[0]
 
-        All scans get the same random numbers, so no score depends on what else is being scored.
-        """
-        rng = np.random.default_rng(_TTA_SEED)
-        position, size = (np.arange(draws) + rng.random((2, draws))) / draws
-        flips = (np.arange(draws) % 2 == 1) & flip
-        per_box = (np.tile(x, len(self.boxes)) for x in (position, rng.permutation(size), flips))
-        return self.augmented(self.boxes.repeat(draws, axis=0), *per_box)
+    def __getitems__(self, keys: Sequence[int | Crop]) -> list[tuple["Tensor", int]]:
+        """Return the items of a batch. A DataLoader calls this once for each."""
+        crops = [key if isinstance(key, Crop) else self.crops[key] for key in keys]
+        if self._cached:
+            cached = ((self._cached[x.scan, x.roi], x.view.flip) for x in crops)
+            images: Any = [image.flip(-1) if flip else image for image, flip in cached]
+        else:
+            augment = self.augment if isinstance(keys[0], Crop) else ()
+            images = to_images(self.cutter.cut(self.scans, crops), self.size, self.device, augment)
+        return [(x, int(self.labels[crop.scan])) for x, crop in zip(images, crops, strict=True)]
 
-    def __getitem__(self, boxes: np.ndarray) -> Crops:
-        kinds: dict[tuple[Scale, int, int], dict[int, np.ndarray]] = defaultdict(dict)
-        for row, box in enumerate(boxes.tolist()):
-            scan, roi = self.scans[box[SCAN]], Roi(*box[ROI])
-            pixels = self.layout.cut(scan, roi, black=self.range_of(scan.scale)[0])
-            # A copy frees the map's file handle. Not every device has 16-bit integers.
-            sent = pixels.astype(np.uint8 if pixels.dtype == np.uint8 else np.float32)
-            kinds[scan.scale, roi.height, roi.width][row] = sent
-        return Crops(
-            stacks=[np.stack(list(crops.values())) for crops in kinds.values()],
-            ranges=[self.range_of(scale) for scale, _, _ in kinds],
-            order=np.argsort([row for crops in kinds.values() for row in crops]),
-            flip=boxes[:, FLIP].astype(bool),
-            scan=boxes[:, SCAN].copy(),
-        )
+    def plain_batches(self, batch_size: int = 64) -> Iterator["Tensor"]:
+        """Yield the images of all crops in order, without augmentation."""
+        import torch
+
+        for start in range(0, len(self), batch_size):
+            numbers = range(len(self))[start : start + batch_size]
+            yield torch.stack([image for image, _ in self.__getitems__(numbers)])
+
+    def cache_images(self) -> None:
+        """Resize each crop once and keep it. From then on, a view can only flip it."""
+        if not self._cached:
+            images = (image for batch in self.plain_batches() for image in batch)
+            self._cached = {x[:2]: image for x, image in zip(self.crops, images, strict=True)}
+
+    def clear_cache(self) -> None:
+        self._cached = {}
+
+
+class CropSampler:
+    """Yields shuffled, augmented crops. An epoch's crops depend only on the seed and its number."""
+
+    def __init__(self, dataset: CropDataset, batch_size: int, oversample: bool, seed: int) -> None:
+        self._dataset, self._batch_size, self._seed = dataset, batch_size, seed
+        labels = dataset.crop_labels
+        self._members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        largest = max(map(len, self._members))
+        self._draws = [largest if oversample else len(members) for members in self._members]
+        self.next_epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.next_epoch = epoch
+
+    def __len__(self) -> int:
+        """Count the crops, less a last batch of one, on which batch normalisation fails."""
+        return sum(self._draws) - int(sum(self._draws) % self._batch_size == 1)
+
+    def __iter__(self) -> Iterator[Crop]:
+        dataset, rng = self._dataset, np.random.default_rng([self._seed, self.next_epoch])
+        self.next_epoch += 1
+        # Repeating a shuffled class uses each of its crops before any is used again.
+        by_class = map(np.resize, map(rng.permutation, self._members), self._draws)
+        chosen = rng.permutation(np.concatenate(list(by_class)))[: len(self)].tolist()
+        for start in range(0, len(chosen), self._batch_size):
+            crops = [dataset.crops[n] for n in chosen[start : start + self._batch_size]]
+            jitters = rng.random((2, len(crops))).T.tolist()
+            views = draw_views(dataset.augment, rng, len(crops))
+            for (scan, roi, _), jitter, view in zip(crops, jitters, views, strict=True):
+                roi = dataset.cutter.layout.jitter(dataset.scans[scan], roi, *jitter)
+                yield Crop(scan, roi, view)

@@ -1,48 +1,218 @@
-"""The training and validation sides of one fold. Test scans never enter it."""
+"""Lightning DataModules that read scans, split them by patient and serve batches of ROIs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
+import pandas as pd
 import torch
+from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from octdl.data.crops import FLIP, SCAN, CropDataset, Crops, Preprocessing, flipped, in_batches
-from octdl.data.samplers import TrainingSampler
+from octdl.data.audit.findings import audit
+from octdl.data.crops import CropDataset, CropSampler, Cutter
+from octdl.data.labels.source import Source, Table
+from octdl.data.labels.table import LabelTable
+from octdl.data.layouts import Layout, Side, make_layout
 from octdl.data.scans.bscan import LabelledScans
+from octdl.data.scans.loading import ScanLoader
+from octdl.data.scans.profile import IntensityRule, fit_intensity
+from octdl.data.scans.store import Store, temporary_cache
+from octdl.data.settings import DataSettings
+from octdl.data.splits.folds import SplitSettings, make_splits
+from octdl.data.splits.sides import check_fold, copy_links, sides_of_fold
 from octdl.errors import InputError
-from octdl.imaging.intensity import IntensityMap
+from octdl.settings import Settings, checked
+from octdl.transforms import Augment, Flip, Transform
 
-_MAX_RESIDENT_BYTES = 2 << 30
-
-
-class _Rows(NamedTuple):
-    """A batch of images that are on the device already."""
-
-    rows: np.ndarray
-    flip: np.ndarray
-    scan: np.ndarray
+_MAX_CACHED_BYTES = 2 << 30
 
 
-class _RowFinder:
-    """Stands in for a `CropDataset` whose boxes are all resident."""
-
-    def __init__(self, boxes: np.ndarray) -> None:
-        self._row_of = {tuple(box): row for row, box in enumerate(boxes[:, :FLIP].tolist())}
-
-    def __getitem__(self, boxes: np.ndarray) -> _Rows:
-        rows = [self._row_of[tuple(box)] for box in boxes[:, :FLIP].tolist()]
-        return _Rows(np.array(rows), boxes[:, FLIP].astype(bool), boxes[:, SCAN].copy())
+def _as_square(size: Any) -> Any:
+    return (size, size) if isinstance(size, int) else size
 
 
-class FoldDataModule(LightningDataModule):
-    """Feeds every method.
+class BatchSettings(Settings):
+    """What the loaders serve."""
+
+    roi: Annotated[Layout, BeforeValidator(lambda roi: make_layout(roi))]
+    input_size: Annotated[tuple[Side, Side], BeforeValidator(_as_square)]
+    intensity_range: IntensityRule
+    oversample: bool
+    batch_size: PositiveInt
+    num_workers: NonNegativeInt
+    seed: NonNegativeInt
+
+
+class OCTDataModule(LightningDataModule):
+    """One fold of a label table, as batches `(images[n, 1, rows, columns], labels[n])`.
+
+    The folds are those that `octdl train` makes with the same `seed` and `split`. `data` is a label
+    table, as a path or a DataFrame. Other keywords are the `data.*` settings, such as `columns`.
+    `docs/python.md` describes each argument.
+    """
+
+    train: LabelledScans
+    val: LabelledScans
+    test: LabelledScans
+
+    def __init__(
+        self,
+        data: Table,
+        *,
+        roi: str | Mapping[str, Any] | Layout = "window",
+        input_size: int | tuple[int, int] = (224, 224),
+        augment: Augment = (Flip(),),  # noqa: B008
+        oversample: bool = True,
+        intensity_range: IntensityRule = "extremes",
+        batch_size: int = 24,
+        num_workers: int = 0,
+        fold: int = 0,
+        seed: int = 0,
+        split: Mapping[str, Any] | None = None,
+        cache: str | PathLike[str] | None = None,
+        pattern: str | None = None,
+        labels: str | PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        options = {name: x for name, x in locals().items() if name in BatchSettings.model_fields}
+        self.batches = checked(BatchSettings, options, "")
+        self._settings = checked(DataSettings, settings, "")
+        self._split = checked(SplitSettings, split or {}, "split.")
+        self._source, self._cache = (data, pattern, labels), cache
+        self.fold, self.seed, self.datasets = fold, seed, dict[str, CropDataset]()
+        self.augment = list(augment) if isinstance(augment, Sequence) else [augment]
+        for x in self.augment:
+            if isinstance(x, type) or not (isinstance(x, Transform) or callable(x)):
+                raise InputError(f"augment takes transforms such as Gain() and functions, not {x}.")
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The names of the classes. A label is a place in this list."""
+        return self._table.classes
+
+    def setup(self, stage: str | None = None) -> None:
+        """Read, audit and split the scans, and place their ROIs. Later calls do nothing."""
+        if self.datasets:
+            return
+        if not hasattr(self, "train"):
+            self._read_and_split()
+        batches = self.batches
+        layout = batches.roi.candidates(self.train.scans)[0]
+        self.cutter = Cutter(layout, fit_intensity(self.train.scans, batches.intensity_range))
+        datasets = {
+            role: CropDataset(side.scans, side.labels, self.cutter, batches.input_size)
+            for role, side in (("train", self.train), ("val", self.val), ("test", self.test))
+        }
+        datasets["train"].augment = self.augment
+        self.train_counts = np.bincount(datasets["train"].crop_labels, minlength=len(self.classes))
+        if not self.train_counts.all() or (self.val.scans and not datasets["val"]):
+            empty = self.classes[int(self.train_counts.argmin())]
+            side = "validation" if self.train_counts.all() else f"training class {empty}"
+            raise InputError(f"No ROI is left for {side}: its scans are blank or too small.")
+        self.datasets = datasets
+        self.sampler = CropSampler(
+            datasets["train"], batches.batch_size, batches.oversample, self.seed
+        )
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        return self._loader("train")
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._loader("val")
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self._loader("test")
+
+    def score_table(self, predictions: Any) -> pd.DataFrame:
+        """Turn what `trainer.predict` returned into a table for `octdl.evaluate`.
+
+        It has one row for each test B-scan, with the mean of its ROIs' probabilities.
+        """
+        self.setup()
+        dataset = self.datasets["test"]
+        values = torch.cat(list(predictions)).double().cpu().numpy()
+        if values.shape != (shape := (len(dataset), len(self.classes))):
+            raise InputError(f"The test ROIs need probabilities {shape}, not {values.shape}.")
+        scores = pd.DataFrame(values, columns=[f"p_{name}" for name in self.classes])
+        scores = scores.groupby(np.array([crop.scan for crop in dataset.crops])).mean()
+        scans = self.scans.iloc[self.test.units["bscan"]].reset_index(drop=True)
+        scans = scans.drop(columns=["position", "split"]).assign(seed=self.seed, fold=self.fold)
+        return scans.assign(leaky=self._is_leaky).join(scores)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Loader processes draw their first epoch before Lightning tells the sampler its number."""
+        return {"next_epoch": self.sampler.next_epoch} if self.datasets else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.setup()
+        self.sampler.set_epoch(state_dict["next_epoch"])
+
+    def teardown(self, stage: str) -> None:
+        for dataset in self.datasets.values():
+            dataset.clear_cache()
+
+    def prepared_dataset(self, role: Literal["train", "val", "test"]) -> CropDataset:
+        """Return a side's dataset. ROIs that never change are resized once, if they fit."""
+        self.setup()
+        dataset, batches = self.datasets[role], self.batches
+        if not batches.num_workers:
+            dataset.device = self.trainer.strategy.root_device if self.trainer else None
+            only_flips = all(isinstance(x, Flip) for x in dataset.augment)
+            is_fixed = role == "val" or (only_flips and not batches.roi.has_jitter)
+            count = len(self.datasets["train"]) + len(self.datasets["val"])
+            if is_fixed and role != "test" and 4 * count * prod(dataset.size) <= _MAX_CACHED_BYTES:
+                dataset.cache_images()
+        return dataset
+
+    def _loader(self, role: Literal["train", "val", "test"]) -> DataLoader[Any]:
+        workers = self.batches.num_workers
+        return DataLoader(
+            self.prepared_dataset(role),  # type: ignore[arg-type]
+            batch_size=self.batches.batch_size,
+            sampler=self.sampler if role == "train" else None,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            multiprocessing_context="spawn" if workers else None,
+            generator=torch.Generator(),  # or starting an epoch would disturb dropout's stream
+        )
+
+    @cached_property
+    def _table(self) -> LabelTable:
+        table = self._settings.label_table(Source.of(*self._source), self._split.by == "patient")
+        table.check_has_two_classes()
+        return table
+
+    def _read_and_split(self) -> None:
+        table, settings = self._table, self._settings
+        store = Store(Path(self._cache) if self._cache else temporary_cache(), settings.surface)
+        loaded = ScanLoader(table.rows, store, settings).load()
+        self.scans, self.findings = loaded.scans, audit(loaded, table.unmatched)
+        links = copy_links(self.findings) if settings.link_copies else []
+        used = settings.used_frames(loaded.scans)
+        self.splits = make_splits(used, self._split, self.seed, links)
+        check_fold(self.fold, self.splits["fold"].nunique())
+        roles = self.splits[self.splits["fold"] == self.fold].groupby("patient")["role"]
+        self._is_leaky = not table.has_patients or bool(roles.nunique().max() > 1)
+        data = loaded.labelled(self.classes)
+        train, self.val, self.test = sides_of_fold(data, used, self.splits, self.fold, self._split)
+        self.train = train.usable_for_training(self.classes)
+
+
+class FoldDataModule(OCTDataModule):
+    """What a method's `fit` gets: one fold of a study, already read and without its test scans.
 
     A method that works on whole B-scans reads `train`, `val` and `intensity`. A network first
-    calls `serve_crops`; its batches are then images `[box, 1, rows, columns]` and class numbers.
-    ROIs that never move are resized once and stay on the device, if they are few enough.
+    says with `configure` which batches it wants.
     """
 
     def __init__(
@@ -52,99 +222,15 @@ class FoldDataModule(LightningDataModule):
         classes: Sequence[str],
         *,
         positive: int,
-        seed: int,
-        workers: int = 0,
+        **options: Any,
     ) -> None:
-        super().__init__()
-        self.train = train.take(np.flatnonzero([not scan.flaw for scan in train.scans]))
-        self.val, self.classes, self.positive = val, classes, positive
-        self.seed, self._workers = seed, workers
-        if missing := set(range(len(classes))) - set(self.train.labels.tolist()):
-            flaws = {x.flaw for x in train.take(np.flatnonzero(train.labels == min(missing))).scans}
-            raise InputError(
-                f"No training scan of the class {classes[min(missing)]} can be used: "
-                f"{'; '.join(sorted(flaws))}. findings.csv lists them."
-            )
-        self.intensity = IntensityMap.fit((s.scale, s.low, s.high) for s in self.train.scans)
+        super().__init__("", **options)
+        self.classes, self.positive = list(classes), positive
+        self.train, self.val = train.usable_for_training(classes), val
+        self.test = val.take(np.arange(0))
+        self.intensity = fit_intensity(self.train.scans, "extremes")
 
-    def serve_crops(
-        self,
-        preprocessing: Preprocessing,
-        input_size: tuple[int, int],
-        *,
-        batch_size: int,
-        oversample: bool,
-        flip: bool,
-    ) -> None:
-        self._input_size, self._batch_size = input_size, batch_size
-        # One dataset for both sides: a box's scan number then also finds its label.
-        self._crops = CropDataset([*self.train.scans, *self.val.scans], preprocessing)
-        labels = np.concatenate([self.train.labels, self.val.labels])
-        self._labels = torch.from_numpy(labels)
-        for_training = self._crops.boxes[:, SCAN] < len(self.train.scans)
-        self._train_boxes = self._crops.boxes[for_training]
-        self._val_boxes = self._crops.boxes[~for_training]
-        self.train_counts = np.bincount(
-            labels[self._train_boxes[:, SCAN]], minlength=len(self.classes)
-        )
-        if not self.train_counts.all() or not len(self._val_boxes):
-            empty = self.classes[int(self.train_counts.argmin())]
-            side = "validation" if self.train_counts.all() else f"training class {empty}"
-            raise InputError(
-                f"No ROI is left for {side}: its scans are blank or too small for method.roi."
-            )
-        self.sampler = TrainingSampler(
-            self._crops,
-            self._train_boxes,
-            labels,
-            batch_size=batch_size,
-            oversample=oversample,
-            flip=flip,
-            seed=self.seed,
-        )
-        self._flip, self._resident = flip, None
-        shape = len(self._crops.boxes), 1, *input_size
-        if not (
-            preprocessing.layout.moves or self._workers or 4 * prod(shape) > _MAX_RESIDENT_BYTES
-        ):
-            self._resident = torch.empty(shape)
-            for rows in in_batches(np.arange(shape[0]), batch_size):
-                self._resident[rows] = self._crops[self._crops.boxes[rows]].images(input_size)
-
-    def train_dataloader(self) -> DataLoader[Crops]:
-        return self._loader(self.sampler)
-
-    def val_dataloader(self) -> DataLoader[Crops]:
-        return self._loader(in_batches(self._val_boxes, self._batch_size))
-
-    def plain_training_images(self) -> Iterable[torch.Tensor]:
-        """Every training ROI once, without augmentation."""
-        if self._resident is not None:
-            return self._resident[: len(self._train_boxes)].split(self._batch_size)
-        batches = in_batches(self._train_boxes, self._batch_size)
-        return (self._crops[boxes].images(self._input_size) for boxes in batches)
-
-    def on_after_batch_transfer(
-        self, batch: Any, dataloader_idx: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        self._labels = self._labels.to(batch.scan.device)
-        if self._resident is None:
-            return batch.images(self._input_size), self._labels[batch.scan]
-        self._resident = self._resident.to(batch.scan.device)
-        images = self._resident.index_select(0, batch.rows)
-        return flipped(images, batch.flip) if self._flip else images, self._labels[batch.scan]
-
-    def teardown(self, stage: str) -> None:
-        """Lightning's cycles of references would keep the images into later folds."""
-        self._resident = None
-
-    def _loader(self, batches: Iterable[np.ndarray]) -> DataLoader[Crops]:
-        return DataLoader(
-            self._crops if self._resident is None else _RowFinder(self._crops.boxes),  # type: ignore[arg-type]
-            batch_size=None,
-            sampler=batches,
-            num_workers=self._workers,
-            persistent_workers=self._workers > 0,
-            multiprocessing_context="spawn" if self._workers else None,
-            generator=torch.Generator(),  # or starting an epoch would disturb dropout's stream
-        )
+    def configure(self, **options: Any) -> None:
+        """Change `roi`, `input_size`, `intensity_range`, `oversample` or `batch_size`."""
+        self.batches = checked(BatchSettings, dict(self.batches) | options, "")
+        self.datasets = {}

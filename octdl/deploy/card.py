@@ -18,10 +18,10 @@ from octdl.settings import as_list
 
 def write_card(file: Path, manifest: Manifest, run: Run, check: str) -> None:
     shown, figures = shown_metrics(manifest.classes, manifest.positive), {}
-    for level, judged in run.levels.items():
-        rows = by_metric(with_class_names(interval_table(judged.test), manifest.classes))
+    for level, result in run.levels.items():
+        rows = by_metric(with_class_names(interval_table(result.test), manifest.classes))
         cells = (estimate(rows[key]) for key in shown.values())
-        figures[UNITS[level]] = [x.text + f" ({x.aside})" * bool(x.aside) for x in cells]
+        figures[UNITS[level]] = [f"{x.text} ({x.aside})" if x.aside else x.text for x in cells]
     environment = Environment(
         loader=PackageLoader("octdl.deploy"),
         undefined=StrictUndefined,

@@ -16,15 +16,18 @@ from octdl.code_digests import digest_of_users_code
 from octdl.data.labels.disease import Positive
 from octdl.deploy.card import write_card
 from octdl.deploy.graph import write_graph
+from octdl.deploy.runtime import changes_scoring
 from octdl.deploy.self_check import UNCHECKED, self_check
 from octdl.errors import DamagedFileError, InputError
 from octdl.files import digest_of_file, digest_of_value, read_cached_json, safe_name, write_json
 from octdl.methods.bundle import FORMAT_VERSION, MANIFEST, Manifest, seen_key
+from octdl.methods.rois import RoiScorer
 from octdl.outputs import Outputs
 from octdl.progress import say
 from octdl.report.content import Run
+from octdl.search_path import ConfigDir, searching
+from octdl.settings import nested
 from octdl.study.config.job import make_method
-from octdl.study.config.overrides import nested
 from octdl.study.results.runs import checked_fits, read_runs, splits_of
 from octdl.study.storage.fits import Fit
 from octdl.study.storage.folder import StudyFolder
@@ -33,7 +36,7 @@ from octdl.study.storage.folder import StudyFolder
 @dataclass(frozen=True)
 class _Choice:
     run: Run
-    """Over all its seeds, for the card's figures."""
+    """The method over all its seeds, for the card's figures."""
     fits: list[Fit]
     tested: pd.DataFrame
     """The decided test rows of those fits."""
@@ -48,6 +51,7 @@ def export(
     seed: int | None = None,
     fold: int | None = None,
     data: str | PathLike[str] | None = None,
+    config_dir: ConfigDir = None,
 ) -> Path:
     """Write one seed's folds of `method` as an ensemble, or one `fold`, and return the folder.
 
@@ -60,12 +64,10 @@ def export(
         folder.fits.check_whole(fit)
     weights = [folder.fits.folder_of(fit) / "model.safetensors" for fit in choice.fits]
     source = digest_of_value([digest_of_file(file) for file in weights])
-    outputs, is_new = (
-        _outputs(target, source, folder.description()["positive"]),
-        not target.exists(),
-    )
+    is_new = not target.exists()
+    outputs = _outputs(target, source, folder.description()["positive"])
     try:
-        with outputs.replacing() as draft:
+        with searching(config_dir), outputs.replacing() as draft:
             manifest = _write_model(folder, choice, draft, source)
             check = self_check(folder, choice.tested, draft, Path(data) if data else None)
             trained_by = choice.fits[0].settings.get("code", manifest.code)
@@ -110,7 +112,7 @@ def _chosen(
 
 
 def _outputs(target: Path, source: str, positive: Positive) -> Outputs:
-    """A model that may be in use is replaced only by itself."""
+    """Open the model's folder, and refuse one that holds another model or other files."""
     outputs, manifest = Outputs(target, "model"), read_cached_json(target / MANIFEST)
     if not isinstance(manifest, dict):  # a new folder, or an export that was cut short
         if not outputs.is_recorded() and any(target.glob("[!.]*")):
@@ -128,7 +130,7 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
     kind, config = identity.pop("method"), nested(identity)
     settings = config["method"] | dict.fromkeys({"weights"} & config["method"].keys())
     for fit in choice.fits:
-        own = draft / f"fold{fit.fold}"
+        saved = draft / f"fold{fit.fold}"
         method = make_method(kind, settings, {"accelerator": "cpu", "precision": 32})
         try:
             method.load(folder.fits.folder_of(fit))
@@ -137,8 +139,8 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
                 f"The weights in {folder.fits.folder_of(fit)} are damaged. Restore them, or delete "
                 "that folder and repeat the train command."
             ) from error
-        method.save(own)
-        for graph in method.graphs(own):
+        method.save(saved)
+        for graph in method.graphs(saved):
             if not graph.file.exists():  # folds may share one
                 write_graph(graph)
     rows, description = folder.rows(), folder.description()
@@ -150,8 +152,10 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
         format_version=FORMAT_VERSION,
         name=choice.run.name,
         method=kind,
-        settings=settings,
-        code=digest_of_users_code(type(method)),
+        settings=method.settings.model_dump(mode="json"),
+        code=digest_of_users_code(*method.code_sources()),
+        graph_kind=getattr(method, "graph_kind", None),
+        needs_code=isinstance(method, RoiScorer) and changes_scoring(method),
         classes=description["classes"],
         positive=description["positive"],
         class_of_label=dict(zip(labels, rows["label"], strict=True)),
@@ -169,7 +173,7 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
             for file in sorted(draft.rglob("*.*"))
         },
     )
-    write_json(draft / MANIFEST, manifest.model_dump(mode="json"))
+    write_json(draft / MANIFEST, manifest.model_dump(mode="json", by_alias=True))
     shutil.copyfile(str(files("octdl.deploy") / "templates" / "example.py"), draft / "example.py")
     return manifest
 
@@ -179,11 +183,9 @@ def _known(thresholds: pd.Series) -> dict[str, float | None]:
 
 
 def _seen(folder: StudyFolder, rows: pd.DataFrame, choice: _Choice) -> dict[str, int | None]:
-    """A file is held out by the fold that tested its patient, unless the split leaks."""
-    split, scans = (
-        folder.splits(choice.run.protocol, choice.fits[0].seed),
-        folder.table("scans.csv"),
-    )
+    """List the study's files, each with the fold that tested it unless the split leaks."""
+    split = folder.splits(choice.run.protocol, choice.fits[0].seed)
+    scans = folder.table("scans.csv")
     rows = rows[rows["patient"].isin(split["patient"])]
     frames = choice.tested[choice.tested["level"] == "bscan"]
     folds = frames["fold"].groupby(scans["patient"].to_numpy()[frames["unit"]]).first()

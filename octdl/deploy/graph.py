@@ -13,10 +13,12 @@ _OPSET = 18  # the first that resizes with antialiasing
 def write_graph(graph: Graph) -> None:
     import torch
 
+    from octdl.training.hardware import dead_cuda_hidden
+
     disabled_before = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the exporter's remarks on what this graph does not use
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), dead_cuda_hidden():
             program = torch.onnx.export(
                 graph.module.eval(),
                 tuple(graph.examples.values()),
@@ -39,7 +41,7 @@ def write_graph(graph: Graph) -> None:
 
 
 def _without_notes(message: Any) -> None:
-    """The exporter notes each node's source file, which is a path on this machine."""
+    """Remove the exporter's notes, which hold the paths of source files on this machine."""
     for field, value in message.ListFields():
         if field.name in ("metadata_props", "doc_string"):
             message.ClearField(field.name)

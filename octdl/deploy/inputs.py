@@ -4,41 +4,56 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from octdl.data.labels.pattern import scan_files
-from octdl.data.labels.source import Source, label_tables_in
+from octdl.data.labels.source import Source, Table, label_tables_in
 from octdl.data.labels.table import LabelTable, located, read_label_table
 from octdl.deploy.frames import WHOLE
 from octdl.errors import InputError
+from octdl.io.volume import Volume, as_volume, is_in_memory
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+Scans: TypeAlias = Table | np.ndarray | Volume | Sequence[str | PathLike[str] | np.ndarray | Volume]
 
 
 def read_inputs(
-    inputs: str | PathLike[str] | Sequence[str | PathLike[str]],
+    inputs: Scans,
     *,
     scanner: str = "",
     stacks: bool = False,
     pattern: str | None = None,
-    labels: str | PathLike[str] | None = None,
+    labels: Table | None = None,
+    in_order: bool = False,
     **table_options: Any,
 ) -> LabelTable:
-    """Each file in a folder is a volume of its own, unless the folders are `stacks` of frames."""
-    paths = [Path(x) for x in ([inputs] if isinstance(inputs, str | PathLike) else inputs)]
-    if not paths:
+    """List the scans. Each file is a volume, unless folders are `stacks` of frames.
+
+    A table's rows are sorted by patient and path. `in_order` keeps a DataFrame's own order.
+    """
+    is_one = isinstance(inputs, str | PathLike | pd.DataFrame) or is_in_memory(inputs)
+    items: list[Any] = [inputs] if is_one else list(inputs)  # type: ignore[arg-type]
+    if not items:
         raise InputError("Name a scan, a folder or a label table to score.")
-    if pattern or labels or any(path.suffix.lower() in _TABLES for path in paths):
-        if len(paths) > 1:
+    if not all(isinstance(x, str | PathLike) or is_in_memory(x) for x in items):
+        items = [as_volume(items)]  # nested lists of numbers
+    is_table = isinstance(first := items[0], pd.DataFrame)
+    paths = [Path(x) for x in items if isinstance(x, str | PathLike)]
+    if is_table or pattern or labels is not None or any(x.suffix.lower() in _TABLES for x in paths):
+        if len(items) > 1:
             raise InputError("Give one label table or one folder with a pattern, and nothing else.")
-    elif paths[1:] or not label_tables_in(paths[0]):
-        return _table_of(paths, scanner, stacks)
+    elif items[1:] or not paths or not label_tables_in(paths[0]):
+        return _table_of(items, scanner, stacks)
     needs: dict[str, Any] = dict.fromkeys(("needs_patients", "needs_files", "needs_labels"), False)
-    table = read_label_table(Source.of(paths[0], pattern, labels), **needs | table_options)
+    table = read_label_table(Source.of(first, pattern, labels), **needs | table_options)
+    if in_order and is_table:
+        table = replace(table, rows=table.rows.sort_values("line"))
     table.rows["scanner"] = table.rows["scanner"].replace("", scanner)
-    return table if pattern or not paths[0].is_dir() else _with_unlisted(table, scanner, stacks)
+    is_folder = not is_table and not pattern and paths[0].is_dir()
+    return _with_unlisted(table, scanner, stacks) if is_folder else table
 
 
 def _with_unlisted(table: LabelTable, scanner: str, stacks: bool) -> LabelTable:
@@ -62,13 +77,17 @@ def _rows_of(paths: list[str], scanner: str) -> pd.DataFrame:
     return rows.assign(area="", **dict.fromkeys(("file", "place", "patient", "volume"), names))
 
 
-def _table_of(paths: list[Path], scanner: str, stacks: bool) -> LabelTable:
-    files = []
-    for path in paths:
-        inside = [path / name for name in scan_files(path)] if path.is_dir() else []
-        files += [file.parent for file in inside] if stacks and inside else inside or [path]
-    rows = _rows_of([file.as_posix() for file in files], scanner)
+def _table_of(items: list[Any], scanner: str, stacks: bool) -> LabelTable:
+    scans: dict[str, str | Volume] = {}
+    for number, item in enumerate(items):
+        if is_in_memory(item):
+            scans[f"scan {number:06}"] = as_volume(item)
+            continue
+        inside = (
+            [Path(item, name) for name in scan_files(Path(item))] if Path(item).is_dir() else []
+        )
+        for file in [x.parent for x in inside] if stacks and inside else inside or [Path(item)]:
+            scans[file.as_posix()] = file.as_posix()
+    rows = _rows_of(list(scans), scanner).assign(file=list(scans.values()))
     nothing = pd.DataFrame(columns=["path", "patient", "reason"], dtype=str)
-    return LabelTable(
-        rows, rows[["label"]], nothing, [], has_patients=False, root=Path(), file=Path()
-    )
+    return LabelTable(rows, rows[["label"]], nothing, [], False, root=Path(), file=Path())

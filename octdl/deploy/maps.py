@@ -30,19 +30,16 @@ class VolumeMaps:
         self._has_features = False
 
     def add(self, frames: Frames) -> None:
-        for number, scan, scorable in zip(
-            frames.numbers, frames.scans, frames.scorable, strict=True
-        ):
+        for number, scan in zip(frames.numbers, frames.scans, strict=True):
             scores = np.full(scan.pixels().shape[1], np.nan)
-            if scorable:
+            if not scan.flaw:
                 along = [scorer.scores_along(scan) for scorer in self._scorers]
                 scores = np.mean(along, axis=0)[:, self._shown].sum(axis=1)
-            self._rows[number] = scores[
-                np.linspace(0, len(scores) - 1, _EN_FACE_COLUMNS).astype(int)
-            ]
+            columns = np.linspace(0, len(scores) - 1, _EN_FACE_COLUMNS).astype(int)
+            self._rows[number] = scores[columns]
             if not frames.has_burnt_in_text:
                 self._save(_overlay(scan, scores), f"frame{number:04}")
-            if scorable and not self._has_features:
+            if not scan.flaw and not self._has_features:
                 self._has_features = True
                 if maps := self._scorers[0].feature_maps(scan):
                     with house_style():

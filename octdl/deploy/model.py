@@ -1,26 +1,28 @@
 """An exported model, loaded."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from octdl.code_digests import digest_of_users_code
 from octdl.data.labels.disease import class_numbers
 from octdl.data.scans.bscan import OTHER_SCALE
 from octdl.deploy.frames import WHOLE, Converter, Frames
-from octdl.deploy.inputs import read_inputs
-from octdl.deploy.runtime import onnx_folds
-from octdl.errors import InputError
+from octdl.deploy.inputs import Scans, read_inputs
+from octdl.deploy.runtime import load_folds
+from octdl.errors import InputError, listing
 from octdl.evaluation.aggregation import LEVELS
 from octdl.evaluation.thresholds import decide, thresholded_class
-from octdl.io.volume import Volume
-from octdl.methods.bundle import GRAPH, Manifest, read_manifest
+from octdl.io.volume import as_volume, is_in_memory
+from octdl.methods.bundle import read_manifest
 from octdl.methods.scorer import Scorer, Scores, no_progress
-
-Scans = np.ndarray | Volume | str | PathLike[str] | Sequence[str | PathLike[str]]
+from octdl.search_path import ConfigDir, searching
+from octdl.settings import as_list
 
 
 class UnlikeTrainingWarning(UserWarning):
@@ -28,17 +30,22 @@ class UnlikeTrainingWarning(UserWarning):
 
 
 class Model:
-    def __init__(self, path: Path, manifest: Manifest, folds: dict[int, Scorer]) -> None:
-        self.path, self.manifest, self.folds = path, manifest, folds
+    """A method's folds as one ensemble, with all that turns new scans into decisions."""
+
+    def __init__(self, path: Path, device: str | None, config_dir: ConfigDir) -> None:
+        self.path, self.device, self._config_dir = path, device, config_dir
+        self.manifest = manifest = read_manifest(path)
+        with searching(config_dir):
+            self.folds = load_folds(path, manifest, device)
         self.classes, self.positive = manifest.classes, manifest.positive
         self.disease = class_numbers(self.classes, self.positive)
-        self.converter = Converter(manifest, next(iter(folds.values())).intensity)
+        self.converter = Converter(manifest, next(iter(self.folds.values())).intensity)
 
     def predict(self, scans: Scans, *, scanner: str = "") -> np.ndarray:
-        """Probabilities `[frame, class]`, in the order of `classes`. NaN for an unscored frame.
+        """Return probabilities `[frame, class]`, with NaN for an unscored frame.
 
         `scans` is an array `[depth, width]` or `[frame, depth, width]`, perhaps with colours along
-        a last axis, a `Volume`, or the paths of files, folders or a label table.
+        a last axis, a `Volume`, a path, a list of those, or a label table.
         """
         parts, messages = [], set()
         for frames in self._frames(scans, scanner):
@@ -53,63 +60,78 @@ class Model:
         return np.concatenate(parts)
 
     def decide(self, probabilities: np.ndarray, level: str = "bscan") -> list[str]:
-        """Each row's class, by that level's threshold. An unscored row gets an empty string."""
-        rows, positive = (
-            np.atleast_2d(probabilities),
-            thresholded_class(self.disease, len(self.classes)),
-        )
+        """Return each row's class by the level's threshold, or "" for an unscored row."""
+        rows = np.atleast_2d(probabilities)
+        positive = thresholded_class(self.disease, len(self.classes))
         names = [*self.classes, ""]  # UNSCORED, which is -1, finds the blank
         return [names[c] for c in decide(rows, positive, self.threshold(level))]
 
     def threshold(self, level: str = "bscan", *, clearing: bool = False) -> float:
-        """The level's, or that of the nearest below that the study had. NaN if there is none."""
+        """Return the level's threshold, or else the nearest lower level's. It may be NaN."""
         if level not in LEVELS:
             raise InputError(f"There is no level {level}. Choose one of: {', '.join(LEVELS)}.")
         known = self.manifest.clearing_thresholds if clearing else self.manifest.thresholds
         value = next(known[x] for x in LEVELS[LEVELS.index(level) :: -1] if x in known)
         return np.nan if value is None else value
 
+    def embed(self, scans: Scans, *, scanner: str = "") -> np.ndarray:
+        """Return the first fold's features `[frame, feature]`, with NaN for an unscored frame.
+
+        They are what a network's last layer sees, the mean patch of `auto`, or a handcrafted
+        method's own features. It takes the same `scans` as `predict`.
+        """
+        rows: list[np.ndarray] = []
+        for frames in self._frames(scans, scanner):
+            usable = [scan for scan in frames.scans if not scan.flaw]
+            found = iter(self._embedder.embed(usable) if usable else ())
+            rows += [np.full(1, np.nan) if scan.flaw else next(found) for scan in frames.scans]
+        return np.stack(np.broadcast_arrays(*rows), dtype=np.float32)
+
     def score(self, frames: Frames) -> list[Scores]:
-        """By fold."""
-        by_fold = [scorer.score(frames.scans, no_progress) for scorer in self.folds.values()]
-        return [scores.unscored_where(~frames.scorable) for scores in by_fold]
+        """Return each fold's scores."""
+        scans = frames.scans
+        return [x.score(scans, no_progress).without_flawed(scans) for x in self.folds.values()]
+
+    def __repr__(self) -> str:
+        manifest = self.manifest
+        runtime = self.device or ("ONNX Runtime" if manifest.graph_kind else "cpu")
+        sizes = " × ".join(f"{size:g}" if size else "unknown" for size in manifest.pixel_um)
+        lines = {
+            "method": manifest.method,
+            "classes": ", ".join(self.classes),
+            "disease": ", ".join(as_list(self.positive or "not set")),
+            "folds": ", ".join(map(str, self.folds)),
+            "pixel size, µm": sizes,
+            "runs on": runtime,
+        }
+        return f"Model {manifest.name} in {self.path}" + listing(
+            [": ".join(x) for x in lines.items()]
+        )
+
+    @cached_property
+    def _embedder(self) -> Scorer:
+        """A network's ONNX graph has no output for features, so PyTorch computes them."""
+        fold, manifest = self.manifest.folds[0], self.manifest
+        if self.device or manifest.graph_kind != "rois":
+            return self.folds[fold]
+        with searching(self._config_dir):
+            return load_folds(self.path, manifest.model_copy(update={"folds": [fold]}), "cpu")[fold]
 
     def _frames(self, scans: Scans, scanner: str) -> Iterator[Frames]:
-        row = WHOLE | {"scanner": scanner}
-        if isinstance(scans, Volume):
-            yield from self.converter.of_volume(scans, row)
-        elif _are_paths(scans):
-            for own in read_inputs(scans, scanner=scanner).rows.to_dict("records"):  # type: ignore[arg-type]
-                yield from self.converter.of_file(own, self.converter.reader(own["scanner"]))
+        if is_in_memory(scans) and not isinstance(scans, pd.DataFrame):  # the quickest way
+            rows: list[Any] = [WHOLE | {"scanner": scanner, "file": as_volume(scans)}]
         else:
-            yield from self.converter.of_volume(Volume(np.asarray(scans)), row)
+            rows = read_inputs(scans, scanner=scanner, in_order=True).rows.to_dict("records")
+        for row in rows:
+            yield from self.converter.frames(row, self.converter.reader(row["scanner"]))
 
 
-def _are_paths(scans: Scans) -> bool:
-    first = next(iter(scans), None) if isinstance(scans, Iterable) else scans
-    return isinstance(first, str | PathLike)
-
-
-def load_model(path: str | PathLike[str], *, device: str | None = None) -> Model:
+def load_model(
+    path: str | PathLike[str], *, device: str | None = None, config_dir: ConfigDir = None
+) -> Model:
     """Open what `octdl export` wrote. It needs no download, and runs no code from the folder.
 
     Networks run on the CPU through ONNX Runtime. A `device` such as `"cuda"` selects PyTorch.
+    `config_dir` holds the code of a method of your own, if the model needs that.
     """
-    folder = Path(path)
-    manifest = read_manifest(folder)
-    if device is None and f"fold{manifest.folds[0]}/{GRAPH}" in manifest.files:
-        return Model(folder, manifest, onnx_folds(folder, manifest))
-    from octdl.study.config.job import make_method
-
-    kind, _, index = (device or "cpu").partition(":")
-    trainer = {"accelerator": kind, "devices": f"{index}," if index else 1, "precision": 32}
-    folds: dict[int, Scorer] = {}
-    for fold in manifest.folds:
-        folds[fold] = method = make_method(manifest.method, manifest.settings, trainer)
-        if manifest.code not in (None, digest_of_users_code(type(method))):
-            raise InputError(
-                f"The code of method={manifest.method} has changed since {folder} was exported. "
-                "Restore it, or export again, which checks that the scores are still the study's."
-            )
-        method.load(folder / f"fold{fold}")
-    return Model(folder, manifest, folds)
+    return Model(Path(path), device, config_dir)

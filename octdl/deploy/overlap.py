@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from octdl.data.audit.copies import find_copies
-from octdl.data.audit.findings import measurements_of
+from octdl.data.audit.findings import load_measurements
 from octdl.data.labels.spelling import patient_keys
 from octdl.data.scans.loading import ScanLoader
 from octdl.data.scans.store import Store
@@ -24,8 +24,8 @@ PATIENT, COPY = "a patient of the study", "shares a picture with the study"
 def overlap_with(
     study: StudyFolder, model: Model, rows: pd.DataFrame, has_patients: bool, scratch: Path
 ) -> pd.Series:
-    """For each row, why it must be left out, or an empty string. A copy takes its patient along."""
-    own = study.loaded(surface := model.manifest.surface.model_dump())
+    """Say why each row must be left out, if it must. A copy excludes its whole patient."""
+    old = study.loaded(surface := model.manifest.surface.model_dump())
     sources = study.table("sources.csv")
     is_seen = sources["digest"].map(seen_key).isin(read_seen(model.path).keys())
     if not is_seen.any():
@@ -35,20 +35,20 @@ def overlap_with(
     settings = study.data_settings(surface).model_copy(update=plain)
 
     # Patients who were reserved for a final test never reached the model.
-    used = own.scans["patient"].isin(sources["patient"][is_seen]).to_numpy()
-    own = replace(own, scans=own.scans[used], bscans=list(compress(own.bscans, used)))
+    used = old.scans["patient"].isin(sources["patient"][is_seen]).to_numpy()
+    old = replace(old, scans=old.scans[used], bscans=list(compress(old.bscans, used)))
     with scratch_for_scans(scratch) as cache:
         new = ScanLoader(rows, Store(cache, settings.surface), settings).load(tolerant=True)
         # Each side is one owner, so only pairs across the two are looked for.
         sides = [
             x.scans.assign(patient=side, label="", path=side + x.scans["path"])
-            for side, x in (("a", own), ("b", new))
+            for side, x in (("a", old), ("b", new))
         ]
-        bscans = [*own.bscans, *new.bscans]
-        quality = measurements_of(bscans)["quality"]
+        bscans = [*old.bscans, *new.bscans]
+        quality = load_measurements(bscans)["quality"]
         pairs = find_copies(pd.concat(sides, ignore_index=True), bscans, quality).to_numpy()
-    across = pairs[(pairs >= len(own.bscans)).sum(axis=1) == 1].max(axis=1, initial=0)
-    copied = rows["patient"].isin(new.scans["patient"].iloc[across - len(own.bscans)])
-    keys = patient_keys([*rows["patient"], *own.scans["patient"]])
-    known = rows["patient"].map(keys).isin(own.scans["patient"].map(keys)) & has_patients
+    across = pairs[(pairs >= len(old.bscans)).sum(axis=1) == 1].max(axis=1, initial=0)
+    copied = rows["patient"].isin(new.scans["patient"].iloc[across - len(old.bscans)])
+    keys = patient_keys([*rows["patient"], *old.scans["patient"]])
+    known = rows["patient"].map(keys).isin(old.scans["patient"].map(keys)) & has_patients
     return pd.Series(np.select([known, copied], [PATIENT, COPY], ""), rows.index)

@@ -1,6 +1,6 @@
 """`octdl predict`: score new scans, a few frames at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,18 +10,19 @@ import numpy as np
 import pandas as pd
 
 from octdl.data.labels.disease import Positive
-from octdl.data.scans.loading import SCAN_COLUMNS
+from octdl.data.labels.source import Table
+from octdl.data.scans.loading import SCAN_COLUMNS, named_error
 from octdl.data.scans.store import Store
 from octdl.data.settings import DataSettings
 from octdl.deploy.frames import Frames
-from octdl.deploy.inputs import read_inputs
+from octdl.deploy.inputs import Scans, read_inputs
 from octdl.deploy.model import Model, load_model
 from octdl.deploy.overlap import overlap_with
 from octdl.deploy.validation import VALIDATION_FILES, classes_of, ensemble_scores, validate
 from octdl.errors import InputError, listing
 from octdl.evaluation.aggregation import units_by_level
 from octdl.evaluation.decisions import probabilities_of
-from octdl.evaluation.thresholds import summed_classes
+from octdl.evaluation.thresholds import positive_classes
 from octdl.files import safe_name, write_csv
 from octdl.io.settings import ReaderSettings
 from octdl.methods.bundle import read_seen, seen_key
@@ -29,8 +30,15 @@ from octdl.methods.scorer import Scores
 from octdl.outputs import Outputs
 from octdl.progress import progress_bar, say
 from octdl.report.formatting import in_words
-from octdl.settings import as_list, checked
-from octdl.study.config.overrides import composed
+from octdl.search_path import ConfigDir
+from octdl.settings import checked
+from octdl.study.config.overrides import (
+    Overrides,
+    as_overrides,
+    holds_words,
+    set_words,
+    split_override,
+)
 from octdl.study.storage.folder import StudyFolder
 
 _SETTINGS = ("data.reader", "data.scanners", "data.columns", "data.classes", "data.sheet")
@@ -51,9 +59,9 @@ class Predictions:
 
 def predict(
     model: Model | str | PathLike[str],
-    inputs: str | PathLike[str] | Sequence[str | PathLike[str]],
+    inputs: Scans,
     out: str | PathLike[str],
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     *,
     pictures: bool = False,
     study: str | PathLike[str] | None = None,
@@ -61,13 +69,15 @@ def predict(
     scanner: str | None = None,
     device: str | None = None,
     pattern: str | None = None,
-    labels: str | PathLike[str] | None = None,
+    labels: Table | None = None,
+    config_dir: ConfigDir = None,
 ) -> Predictions:
     """Write `predictions.csv` and `volumes.csv` to `out`, and with labels also metrics and a page.
 
     The options are those of `octdl predict`. A scan that fails is listed in `failures`.
     """
-    model = model if isinstance(model, Model) else load_model(model, device=device)
+    if not isinstance(model, Model):
+        model = load_model(model, device=device, config_dir=config_dir)
     folder, settings = Path(out), _settings(overrides)
     if (folder / "study.json").exists():
         raise InputError(f"{folder} has files that predict would overwrite. Choose another --out.")
@@ -83,7 +93,8 @@ def predict(
     readers = _readers(model, settings, list(rows["scanner"].unique()))
     rows["reader"] = rows["scanner"].map(readers)
     has_labels = bool((rows["label"] != "").any())
-    outputs = Outputs(folder, "predict", [table.file, *map(Path, rows["file"].unique())])
+    files = [Path(x) for x in rows["file"].unique() if isinstance(x, str)]
+    outputs = Outputs(folder, "predict", [table.file, *files])
     outputs.check_free([*_ALWAYS_WRITTEN, *(VALIDATION_FILES if has_labels else ())])
     strays = [(path, "", why) for path, why in table.unmatched if path]
     left_out = pd.concat([table.left_out, pd.DataFrame(strays, columns=table.left_out.columns)])
@@ -100,7 +111,7 @@ def predict(
                 "Every scan is of one of the study's patients, or a copy. If other people share "
                 "their ids, give them ids of their own."
             )
-    rows = rows.join(_own_files(model, rows, pictures or has_labels))
+    rows = rows.join(_study_files(model, rows, pictures or has_labels))
 
     with outputs.replacing() as draft:
         scans, by_fold, failures = _score_rows(
@@ -119,25 +130,27 @@ def predict(
     return Predictions(model.classes, model.positive, predictions, volumes, metrics, failures)
 
 
-def _settings(overrides: Sequence[str]) -> DataSettings:
-    for override in as_list(overrides):
-        if not override.lstrip("+").startswith(_SETTINGS):
+def _settings(overrides: Overrides) -> DataSettings:
+    config: dict[str, Any] = {"data": {}}
+    for override in as_overrides(overrides):
+        if not (holds_words(key := split_override(override)[1]) and key.startswith(_SETTINGS)):
             raise InputError(f"predict takes only {', '.join(_SETTINGS)}, not {override}.")
-    return checked(DataSettings, composed(overrides)["data"], "data.")
+        set_words(config, override)
+    return checked(DataSettings, config["data"], "data.")
 
 
 def _readers(
     model: Model, settings: DataSettings, scanners: list[str]
 ) -> dict[str, ReaderSettings]:
-    """The user's reader settings over the model's."""
+    """Return each scanner's reader settings: the model's, changed by the user's."""
     return {
-        name: model.converter.reader(name).model_copy(update=own.model_dump(exclude_unset=True))
-        for name, own in settings.readers(scanners).items()
+        name: model.converter.reader(name).model_copy(update=x.model_dump(exclude_unset=True))
+        for name, x in settings.readers(scanners).items()
     }
 
 
-def _own_files(model: Model, rows: pd.DataFrame, needed: bool) -> pd.DataFrame:
-    """For each file: if it is `seen` by the model's study, and the fold that `held` it out.
+def _study_files(model: Model, rows: pd.DataFrame, needed: bool) -> pd.DataFrame:
+    """Mark each file that the model's study has `seen`, with the fold that `held` it out.
 
     `trained` is whether some fold of the model learnt from the file's patient.
     """
@@ -155,22 +168,21 @@ def _own_files(model: Model, rows: pd.DataFrame, needed: bool) -> pd.DataFrame:
 def _score_rows(
     model: Model, rows: pd.DataFrame, pictures: Path | None
 ) -> tuple[pd.DataFrame, list[Scores], dict[str, str]]:
-    """Each B-scan's description with its `row` and `note`, each fold's scores, and the failures."""
+    """Return the B-scans with their `row` and `note`, each fold's scores, and the failures."""
     described, scores, failures = [], [], {}
     with progress_bar() as progress:
         for done, (index, row) in enumerate(zip(rows.index, rows.to_dict("records"), strict=True)):
-            own, own_scores = [], []
+            notes, row_scores = [], []
             try:
                 for frames in _drawn(model, row, pictures):
                     progress(done / len(rows), "Scoring")
-                    own_scores.append(model.score(frames))
-                    own += [(index, *x) for x in zip(frames.numbers, frames.notes, strict=True)]
+                    row_scores.append(model.score(frames))
+                    notes += [(index, *x) for x in zip(frames.numbers, frames.notes, strict=True)]
             except (InputError, ValueError) as error:
-                text = str(error).replace(row["file"], row["path"])
-                failures[row["path"]] = text if row["path"] in text else f"{row['path']}: {text}"
+                failures[row["path"]] = named_error(error, row["file"], row["path"])
             else:
-                described += own
-                scores += own_scores
+                described += notes
+                scores += row_scores
     if not described:
         raise InputError(f"No scan could be scored:{listing(list(failures.values()))}")
     scans = pd.DataFrame(described, columns=["row", "frame", "note"]).join(rows, on="row")
@@ -182,8 +194,8 @@ def _score_rows(
 
 
 def _drawn(model: Model, row: dict[str, Any], pictures: Path | None) -> Iterator[Frames]:
-    """The row's frames, drawn on the way: the study's own by the fold that held them out."""
-    frames = model.converter.of_file(row, row["reader"])
+    """Yield the row's frames and draw them. The study's are drawn by the fold that tested them."""
+    frames = model.converter.frames(row, row["reader"])
     scorers = [x for fold, x in model.folds.items() if not row["seen"] or fold == row["held"]]
     if not pictures or not scorers:
         if pictures:
@@ -192,7 +204,7 @@ def _drawn(model: Model, row: dict[str, Any], pictures: Path | None) -> Iterator
         return
     from octdl.deploy.maps import VolumeMaps  # Matplotlib is slow to import
 
-    shown = summed_classes(model.disease, len(model.classes))
+    shown = positive_classes(model.disease, len(model.classes))
     name = in_words([model.classes[c] for c in shown], "or")
     maps = VolumeMaps(pictures / _picture_folder(row), scorers, shown, name)
     for some in frames:
@@ -202,11 +214,10 @@ def _drawn(model: Model, row: dict[str, Any], pictures: Path | None) -> Iterator
 
 
 def _picture_folder(row: Any) -> str:
-    """The end of the path, which tells most."""
-    part = f" {row['first_frame']} {row['first_column']}" * bool(
-        row["first_frame"] or row["first_column"]
-    )
-    return safe_name(row["path"] + part, keep_end=True)
+    """Name it after the end of the path, which tells most."""
+    start = row["first_frame"], row["first_column"]
+    name = "{} {} {}".format(row["path"], *start) if any(start) else row["path"]
+    return safe_name(name, keep_end=True)
 
 
 def _tables(
@@ -214,19 +225,18 @@ def _tables(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     units = units_by_level(scans)
     scores = ensemble_scores(model, by_fold, {level: units[level] for level in ("bscan", "volume")})
-    known = ["patient"] * has_patients + ["volume"] + ["label"] * bool((scans["label"] != "").any())
+    given = {"patient": has_patients, "volume": True, "label": (scans["label"] != "").any()}
+    known = [name for name, is_given in given.items() if is_given]
     tables = []
-    for level, own in scores.groupby("level"):
-        probabilities = probabilities_of(own)
-        table = scans.iloc[own["unit"]].reset_index(drop=True)
+    for level, rows in scores.groupby("level"):
+        probabilities = probabilities_of(rows)
+        table = scans.iloc[rows["unit"]].reset_index(drop=True)
         table["predicted"] = model.decide(probabilities, str(level))
         table[[f"p_{name}" for name in model.classes]] = probabilities
         tables.append(table.assign(threshold=model.threshold(str(level))))
     frames, volumes = tables
-    groups, shown = (
-        frames.groupby(units["volume"]),
-        ["predicted", *(f"p_{x}" for x in model.classes), "threshold"],
-    )
+    groups = frames.groupby(units["volume"])
+    shown = ["predicted", *(f"p_{x}" for x in model.classes), "threshold"]
     volumes = volumes.assign(
         frames=groups.size().to_numpy(),
         unscored=(frames["predicted"] == "").groupby(units["volume"]).sum().to_numpy(),

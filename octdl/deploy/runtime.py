@@ -1,25 +1,72 @@
-"""Exported folds on the CPU in ONNX Runtime, without PyTorch."""
+"""Loading an exported model's folds, into ONNX Runtime or into PyTorch."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from octdl.data.crops import Crops, Preprocessing
-from octdl.data.layouts import layout_from
-from octdl.files import read_json
-from octdl.imaging.intensity import IntensityMap
-from octdl.methods.auto.scorer import Fitted, PatchScorer
-from octdl.methods.bundle import GRAPH, Manifest
-from octdl.methods.scorer import RoiScorer, Scorer
+from octdl.code_digests import digest_of_users_code
+from octdl.errors import InputError
+from octdl.methods.auto.scorer import PatchScorer
+from octdl.methods.bundle import Manifest
+from octdl.methods.rois import RoiScorer, ScoringSettings
+from octdl.methods.scorer import Scorer
+from octdl.settings import checked
 
-_Run = Callable[..., np.ndarray]
-"""Takes a graph's inputs by name, and returns its output."""
+_NOT_USERS = ("octdl", "abc", "builtins", "typing")  # packages
 
 
-def onnx_folds(folder: Path, manifest: Manifest) -> dict[int, Scorer]:
+def load_folds(folder: Path, manifest: Manifest, device: str | None) -> dict[int, Scorer]:
+    """Load each fold. Without a `device`, ONNX replaces each network's forward call."""
+    uses_onnx, folds = device is None and manifest.graph_kind, {}
+    open_graph = cache(lambda file: _open_graph(file, manifest))
+    for fold in manifest.folds:
+        saved = folder / f"fold{fold}"
+        if uses_onnx and not manifest.needs_code:
+            scorer: Any = _scorer_without_torch(manifest)
+            scorer.restore(saved)
+        else:
+            scorer = _method(folder, manifest, device or "cpu")
+            scorer.load(saved)
+        if uses_onnx:
+            scorer.use_onnx(saved, open_graph)
+        folds[fold] = scorer
+    return folds
+
+
+def changes_scoring(method: Scorer) -> bool:
+    """Whether a user's class overrides any part of the route from a B-scan to its scores."""
+    route = {name for name in dir(PatchScorer) if callable(getattr(PatchScorer, name))}
+    classes = (x for x in type(method).__mro__ if x.__module__.partition(".")[0] not in _NOT_USERS)
+    return any(name in route and not name.startswith("__") for x in classes for name in vars(x))
+
+
+def _scorer_without_torch(manifest: Manifest) -> RoiScorer:
+    scorer = PatchScorer() if manifest.graph_kind == "patches" else RoiScorer()
+    values = {k: x for k, x in manifest.settings.items() if k in ScoringSettings.model_fields}
+    if manifest.graph_kind == "rois":
+        scorer.settings = checked(ScoringSettings, values, "method.")
+    scorer.class_count = len(manifest.classes)
+    return scorer
+
+
+def _method(folder: Path, manifest: Manifest, device: str) -> Any:
+    from octdl.study.config.job import make_method  # Hydra is slow to import
+
+    kind, _, index = device.partition(":")
+    trainer = {"accelerator": kind, "devices": f"{index}," if index else 1, "precision": 32}
+    method = make_method(manifest.method, manifest.settings, trainer)
+    if (code := digest_of_users_code(*method.code_sources())) and manifest.code not in (None, code):
+        raise InputError(
+            f"The code of method={manifest.method} has changed since {folder} was exported. "
+            "Restore it, or export again, which checks that the scores are still the study's."
+        )
+    return method
+
+
+def _open_graph(file: Path, manifest: Manifest) -> Callable[..., np.ndarray]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -27,56 +74,6 @@ def onnx_folds(folder: Path, manifest: Manifest) -> dict[int, Scorer]:
     if sum(name.endswith(".onnx") for name in manifest.files) > 1:
         # One graph's waiting threads would take the cores from the next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-
-    @cache
-    def opened(file: Path) -> _Run:
-        graph = file.read_bytes()  # from bytes, it can name no other file
-        session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        return lambda **inputs: session.run(None, inputs)[0]
-
-    def scorer(own: Path) -> Scorer:
-        if "encoder" not in read_json(own / "model.json"):
-            return _Network(own, manifest.settings, opened(own / GRAPH))
-        fitted = Fitted.read(own)
-        encoder = opened(folder / f"{fitted.encoder}.onnx")
-        return _Heads(fitted, len(manifest.classes), encoder, opened(own / GRAPH))
-
-    return {fold: scorer(folder / f"fold{fold}") for fold in manifest.folds}
-
-
-class _Network(RoiScorer):
-    def __init__(self, folder: Path, settings: Mapping[str, Any], network: _Run) -> None:
-        saved = read_json(folder / "model.json")
-        self.class_count = saved["class_count"]
-        self.intensity = IntensityMap.from_json(saved["intensity"])
-        self.preprocessing = Preprocessing(layout_from(settings["roi"]), self.intensity)
-        self.tta_draws, self.tta_flip = settings["tta_draws"], settings["flip"]
-        self.batch_size = settings["batch_size"]
-        self._network = network
-
-    def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:
-        rows = []
-        for crops in batches:
-            pairs = zip(crops.stacks, crops.ranges, strict=True)
-            stacked = [(roi, limits) for stack, limits in pairs for roi in stack]
-            # One ROI at a time stays in the CPU's cache, which beats a batch.
-            for place, flip in zip(crops.order, crops.flip, strict=True):
-                roi, limits = stacked[place]
-                pixels = (roi[:, ::-1] if flip else roi)[None, None].astype(np.float32)
-                rows.append(self._network(rois=pixels, range=np.array(limits, np.float32))[0])
-        return np.array(rows, np.float64)
-
-
-class _Heads(PatchScorer):
-    def __init__(self, fitted: Fitted, class_count: int, encoder: _Run, heads: _Run) -> None:
-        self.adopt(fitted)
-        self.class_count, self._encoder, self._heads = class_count, encoder, heads
-
-    def encode(self, views: Sequence[np.ndarray], limits: tuple[float, float]) -> np.ndarray:
-        own = np.array(limits, np.float32)
-        return np.concatenate(
-            [self._encoder(rois=tile[None], range=own) for x in views for tile in x]
-        )
-
-    def probabilities(self, patches: np.ndarray) -> np.ndarray:
-        return self._heads(patches=patches)[0]
+    graph = file.read_bytes()  # from bytes, it can name no other file
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    return lambda **inputs: session.run(None, inputs)[0]

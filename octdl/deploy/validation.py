@@ -1,7 +1,6 @@
 """An exported model's metrics and page on labelled scans, made as a study's are."""
 
 from collections.abc import Mapping
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -13,30 +12,24 @@ from octdl.data.labels.table import LabelTable
 from octdl.deploy.model import Model
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import has_one_label, units_by_level
-from octdl.evaluation.decisions import decided_by, results_by_level, worst_mistakes
+from octdl.evaluation.decisions import apply_thresholds, worst_mistakes
 from octdl.files import digest_of_value, read_csv
 from octdl.methods.scorer import Scores
 from octdl.progress import say
-from octdl.report.content import Cohort, Explanation, Mistake, Run
+from octdl.report.content import Cohort, Mistake
 from octdl.scratch import scratch_folder
-from octdl.study.config.overrides import flattened
-from octdl.study.results.runs import score_tables
+from octdl.settings import flattened
+from octdl.study.results.runs import external_run, score_tables
 from octdl.study.results.study import write_results
 from octdl.study.storage.folder import TEXT_COLUMNS
 
 _TABLES = ("metrics", "calibration", "operating_points", "subgroups", "key")
-VALIDATION_FILES = (
-    "metrics.csv",
-    "calibration.csv",
-    "operating_points.csv",
-    "key.csv",
-    "report.html",
-)
-"""Those that labels lead to, and that cannot be written under another name."""
+VALIDATION_FILES = (*(f"{name}.csv" for name in _TABLES if name != "subgroups"), "report.html")
+"""The files that labels lead to, apart from those that may be written under another name."""
 
 
 def classes_of(labels: pd.Series, model: Model) -> pd.Series:
-    """Merged as the study merged them. A blank label stays blank."""
+    """Merge labels into classes as the study did. A blank label stays blank."""
     known = model.manifest.class_of_label | {name: name for name in ("", *model.classes)}
     classes = labels.map(name_key).map({name_key(label): name for label, name in known.items()})
     if len(unknown := labels[classes.isna()].unique()):
@@ -50,7 +43,7 @@ def classes_of(labels: pd.Series, model: Model) -> pd.Series:
 def ensemble_scores(
     model: Model, by_fold: list[Scores], units: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
-    """`level, unit` and the mean of the folds' scores."""
+    """Return `level`, `unit` and the mean of the folds' scores."""
     pairs = zip(model.folds.values(), by_fold, strict=True)
     tables = [pd.concat(score_tables(*pair, units)).set_index(["level", "unit"]) for pair in pairs]
     mean = np.mean([table.to_numpy() for table in tables], axis=0)
@@ -77,7 +70,7 @@ def validate(
     pending = rows.loc[rows["label"] == "", ["path", "patient"]].assign(reason="")
     known = trained[["path", "patient"]].assign(reason="the model was trained on this patient")
     scans, left_out = scans[labelled].reset_index(drop=True), pd.concat([left_out, known, pending])
-    decided = _decided(model, scans, [Scores(*(x[labelled] for x in own)) for own in by_fold])
+    decided = _decided(model, scans, [Scores(*(x[labelled] for x in fold)) for fold in by_fold])
     say(overlap := _overlap(checked, table.has_patients))
     manifest, excluded = model.manifest, int((left_out["reason"] != "").sum())
     counts = {
@@ -86,31 +79,13 @@ def validate(
         "unmatched": len(table.unmatched),
     }
     notes = scans["note"].str.split("; ").explode().value_counts().drop("", errors="ignore")
-    settings = dict(
-        flattened({"method": manifest.settings, "data.surface": manifest.surface.model_dump()})
-    )
-    record = {
-        "fit": {
-            "seed": 0,
-            "scheme": "external",
-            "settings": {"method": manifest.method} | settings,
-        },
-        "versions": {"octdl": version("octdl")},
-        "remarks": {},
-        "summary": "",
-        "citation": "",
-    }
+    sections = {"method": manifest.settings, "data.surface": manifest.surface.model_dump()}
+    settings = {"method": manifest.method} | dict(flattened(sections))
     with scratch_folder(folder) as cache:
-        run = Run(
-            name=manifest.name,
-            protocol="patient_external",
-            leaky=not table.has_patients,
-            folds=1,
-            folds_per_seed=1,
-            records=[record],
-            explanations=[Explanation([], [], _mistakes(model, rows, scans, decided, cache))],
-            levels=results_by_level(decided, model.disease),
-            medians=None,
+        about = {"settings": settings, "mistakes": _mistakes(model, rows, scans, decided, cache)}
+        leaky = not table.has_patients
+        run = external_run(
+            manifest.name, "patient_external", leaky, decided, model.disease, **about
         )
         cohort = Cohort(
             classes=model.classes,
@@ -119,7 +94,7 @@ def validate(
             left_out_counts={why: count for why, count in counts.items() if count},
             left_out=left_out,
             has_patients=table.has_patients,
-            findings=None,
+            thresholds="The weights and thresholds were fixed beforehand, in another study.",
             cache=cache,
             secret=digest_of_value([manifest.source, by_fold[0].augmented[:9].tolist()]),
             overlap=overlap + "".join(f" B-scans noted '{k}': {n:,}." for k, n in notes.items()),
@@ -141,7 +116,7 @@ def _decided(model: Model, scans: pd.DataFrame, by_fold: list[Scores]) -> pd.Dat
         for kind in (False, True)
     )
     thresholds = {"p": usual, "plain": usual, "clearing": clearing}
-    return decided_by(scores, model.disease, thresholds)
+    return apply_thresholds(scores, model.disease, thresholds)
 
 
 def _overlap(checked: bool, has_patients: bool) -> str:
@@ -159,12 +134,12 @@ def _overlap(checked: bool, has_patients: bool) -> str:
 def _mistakes(
     model: Model, rows: pd.DataFrame, scans: pd.DataFrame, decided: pd.DataFrame, cache: Path
 ) -> list[Mistake]:
-    """Their frames are read again, into `cache`."""
+    """Return the worst mistakes, whose frames are read again into `cache`."""
     mistakes = []
     for wrong in worst_mistakes(decided).to_dict("records"):
         unit, number = wrong["unit"], scans["frame"][wrong["unit"]]
         row = rows.loc[scans["row"][unit]].to_dict() | {"first_frame": number, "last_frame": number}
-        frames = next(model.converter.of_file(row, row["reader"]))
+        frames = next(model.converter.frames(row, row["reader"]))
         if not frames.has_burnt_in_text:
             write_array(cache / "pixels" / f"{unit}.npy", pixels := frames.scans[0].pixels()[None])
             outlines = next(iter(model.folds.values())).outlines(frames.scans[0])

@@ -34,7 +34,7 @@ def mean_by_unit(scores: np.ndarray, units: np.ndarray) -> np.ndarray:
     return pd.DataFrame(scores).groupby(units).mean().to_numpy()
 
 
-def numbered(*columns: np.ndarray) -> np.ndarray:
+def group_ids(*columns: np.ndarray) -> np.ndarray:
     """Number the distinct rows of some columns of whole numbers, from 0 and in sorted order."""
     numbers = np.zeros(len(columns[0]), np.int64)
     for column in columns:
@@ -48,7 +48,7 @@ def numbered(*columns: np.ndarray) -> np.ndarray:
 
 def patient_weights(patients: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return weights that sum to 1 per patient and class, so that extra frames add no weight."""
-    groups = numbered(patients, labels)
+    groups = group_ids(patients, labels)
     return 1 / np.bincount(groups)[groups]
 
 

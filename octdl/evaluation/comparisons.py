@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from octdl.evaluation.aggregation import numbered, patient_weights
+from octdl.evaluation.aggregation import group_ids, patient_weights
 from octdl.evaluation.intervals import ALPHA, Estimate, estimates, jackknife_variance
-from octdl.evaluation.metrics import OVERALL, Key, values_by
+from octdl.evaluation.metrics import OVERALL, Key, metrics_by_group
 from octdl.evaluation.outcomes import Outcomes
 
 COLUMNS = (
@@ -34,8 +34,8 @@ class Performance:
     def by_fit(self) -> dict[Key, np.ndarray]:
         """Each metric's value in every fit, in the order of `fits`."""
         outcomes, fit = self.outcomes, self.outcomes.fit_number
-        weights = patient_weights(numbered(fit, outcomes.patient), outcomes.label)
-        return values_by(outcomes, weights, fit)
+        weights = patient_weights(group_ids(fit, outcomes.patient), outcomes.label)
+        return metrics_by_group(outcomes, weights, fit)
 
     @cached_property
     def fits(self) -> pd.MultiIndex:
@@ -139,6 +139,6 @@ def _align_rows(first: Performance, second: Performance) -> tuple[Performance, P
     keys = [(getattr(a, name), getattr(b, name)) for name in ("seed", "fold", "unit")]
     if all(np.array_equal(*pair) for pair in keys):
         return first, second
-    rows = numbered(*map(np.concatenate, keys))
+    rows = group_ids(*map(np.concatenate, keys))
     _, in_a, in_b = np.intersect1d(rows[: len(a)], rows[len(a) :], True, return_indices=True)
     return Performance(a.take(in_a)), Performance(b.take(in_b))

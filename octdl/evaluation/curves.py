@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from octdl.evaluation.aggregation import balanced_weights, numbered
+from octdl.evaluation.aggregation import balanced_weights, group_ids
 from octdl.evaluation.intervals import OVERLAP, effective_size, interval
 from octdl.evaluation.metrics import class_totals
 from octdl.evaluation.outcomes import Outcomes
@@ -55,7 +55,7 @@ def calibration_curve(outcomes: Outcomes, c: int) -> pd.DataFrame:
     weights, ranks = balanced_weights(outcomes.patient, outcomes.label), outcomes.ranks[c]
     count = np.clip(outcomes.patient_number.max() // _PATIENTS_PER_BIN, 3, 10)
     tied = np.bincount(ranks, weights)
-    bins = numbered(((tied.cumsum() - tied / 2) * count).astype(int)[ranks])
+    bins = group_ids(((tied.cumsum() - tied / 2) * count).astype(int)[ranks])
     totals = np.bincount(bins, weights)
     score = np.bincount(bins, weights * outcomes.probabilities[:, c]) / totals
     share = np.bincount(bins, weights * (outcomes.label == c)) / totals

@@ -18,7 +18,7 @@ from octdl.evaluation.thresholds import (
     UNSCORED,
     clearing_threshold,
     decide,
-    summed_classes,
+    positive_classes,
     thresholded_class,
     validation_threshold,
 )
@@ -52,7 +52,7 @@ def decisions(scores: pd.DataFrame, disease: list[int]) -> pd.DataFrame:
     """Choose thresholds on each fit's validation rows, and add them and the predictions."""
     probabilities = {prefix: probabilities_of(scores, prefix) for prefix in ("p", "plain")}
     labels, patients = scores["label"].to_numpy(), scores["patient"].to_numpy()
-    positives = summed_classes(disease, probabilities["p"].shape[1])
+    positives = positive_classes(disease, probabilities["p"].shape[1])
     is_val = (scores["role"] == "val").to_numpy()
     thresholds = {name: np.full(len(scores), np.nan) for name in (*probabilities, "clearing")}
     for rows in scores.groupby(["seed", "fold", "level"], observed=True).indices.values():
@@ -67,10 +67,10 @@ def decisions(scores: pd.DataFrame, disease: list[int]) -> pd.DataFrame:
                 thresholds[prefix][rows] = validation_threshold(*val_data)
             if prefix == "p" and len(val) and disease:
                 thresholds["clearing"][rows] = clearing_threshold(*val_data)
-    return decided_by(scores, disease, thresholds)
+    return apply_thresholds(scores, disease, thresholds)
 
 
-def decided_by(
+def apply_thresholds(
     scores: pd.DataFrame, disease: list[int], thresholds: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
     """Add each row's given `p`, `plain` and `clearing` thresholds, and the predictions."""

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from octdl.evaluation import metrics
-from octdl.evaluation.aggregation import numbered
+from octdl.evaluation.aggregation import group_ids
 from octdl.evaluation.metrics import OVERALL, Key, class_totals, metrics_from_sums, nanmean
 from octdl.evaluation.outcomes import Outcomes
 
@@ -124,5 +124,5 @@ def _weight_in_pairs(outcomes: Outcomes) -> np.ndarray:
         totals = sum_by(groups, outcomes.weights)
         return (totals.sum(axis=1, keepdims=True) - totals)[groups, label]
 
-    partners = other_classes_weight(ranking) - other_classes_weight(numbered(ranking, patient))
+    partners = other_classes_weight(ranking) - other_classes_weight(group_ids(ranking, patient))
     return sum_by(patient, outcomes.weights * partners.round(9))

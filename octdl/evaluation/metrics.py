@@ -6,7 +6,7 @@ costs no more than one pass.
 
 import numpy as np
 
-from octdl.evaluation.aggregation import numbered
+from octdl.evaluation.aggregation import group_ids
 from octdl.evaluation.outcomes import Outcomes
 
 Key = tuple[str, int | None]
@@ -21,7 +21,9 @@ PER_CLASS = ("sensitivity", "specificity", "ppv", "npv")
 _NEGLIGIBLE_WEIGHT = 1e-9  # subtracting a sum's parts from it leaves this much rounding error
 
 
-def values_by(outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray) -> dict[Key, np.ndarray]:
+def metrics_by_group(
+    outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray
+) -> dict[Key, np.ndarray]:
     """Compute every metric within each of the numbered `groups`, which are seeds or fits."""
     return metrics_from_sums(sums_by(outcomes, weights, groups))
 
@@ -29,7 +31,7 @@ def values_by(outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray) -> di
 def sums_by(outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray) -> Sums:
     """Compute each group's sums. AUC counts the pairs within one group and one ranking."""
     count = groups.max() + 1
-    pairs = pair_sums(outcomes, weights, numbered(groups, outcomes.ranking), groups, count)
+    pairs = pair_sums(outcomes, weights, group_ids(groups, outcomes.ranking), groups, count)
     return decision_sums(outcomes, weights, groups, count) | {"auc": pairs / 2}
 
 
@@ -79,7 +81,7 @@ def pair_sums(
     """
     sums = _all_pair_sums(outcomes, weights, within, groups, count)
     if outcomes.has_paired_sites:
-        same_patient = numbered(within, outcomes.patient)
+        same_patient = group_ids(within, outcomes.patient)
         sums -= _all_pair_sums(outcomes, weights, same_patient, groups, count)
     return sums
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from octdl.evaluation.aggregation import numbered, patient_weights
+from octdl.evaluation.aggregation import group_ids, patient_weights
 
 _PER_ROW = ("seed", "fold", "unit", "patient", "label", "predicted", "probabilities")
 
@@ -42,20 +42,20 @@ class Outcomes:
 
     @cached_property
     def seed_number(self) -> np.ndarray:
-        return numbered(self.seed)
+        return group_ids(self.seed)
 
     @cached_property
     def fit_number(self) -> np.ndarray:
-        return numbered(self.seed, self.fold)
+        return group_ids(self.seed, self.fold)
 
     @cached_property
     def patient_number(self) -> np.ndarray:
-        return numbered(self.patient)
+        return group_ids(self.patient)
 
     @cached_property
     def has_paired_sites(self) -> bool:
         """Whether any patient has rows of two classes."""
-        return bool(numbered(self.patient, self.label).max() > self.patient_number.max())
+        return bool(group_ids(self.patient, self.label).max() > self.patient_number.max())
 
     @property
     def ranking(self) -> np.ndarray:
@@ -72,7 +72,7 @@ class Outcomes:
     @cached_property
     def weights(self) -> np.ndarray:
         """Row weights that sum to 1 for each seed, patient and class."""
-        return patient_weights(numbered(self.seed, self.patient), self.label)
+        return patient_weights(group_ids(self.seed, self.patient), self.label)
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, **{name: getattr(self, name)[rows] for name in _PER_ROW})

@@ -31,7 +31,7 @@ def metric_table(result: LevelResult) -> pd.DataFrame:
     unweighted = metrics.metrics_from_sums(counts)
     without_tta = {key: np.array([x.value]) for key, x in result.test.estimates.items()}
     if result.is_augmented:
-        without_tta = metrics.values_by(plain, outcomes.weights, outcomes.seed_number)
+        without_tta = metrics.metrics_by_group(plain, outcomes.weights, outcomes.seed_number)
 
     def extra_columns(key: Key) -> dict[str, float]:
         name, c = key

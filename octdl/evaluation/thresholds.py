@@ -56,7 +56,7 @@ def thresholded_class(disease: Sequence[int], class_count: int) -> int:
     return disease[0] if len(disease) == 1 else class_count - 1
 
 
-def summed_classes(disease: list[int], class_count: int) -> list[int]:
+def positive_classes(disease: list[int], class_count: int) -> list[int]:
     """Return the classes whose probabilities are summed into the disease score."""
     return disease or [thresholded_class(disease, class_count)]
 

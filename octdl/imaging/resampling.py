@@ -12,7 +12,7 @@ def resize(bscan: np.ndarray, shape: Any, box: Any = None) -> np.ndarray:
     return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR, box))
 
 
-def resampled(frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def resample_frames(frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Resize each frame of `[frame, depth, width]` to `shape`, keeping the dtype.
 
     Complex A-scans take their nearest neighbours, since averaging would cancel their phases.

@@ -15,7 +15,7 @@ class Roi(NamedTuple):
     width: int
 
 
-def window(surface: np.ndarray, *, depth_px: int, width_px: int, position: float) -> Roi:
+def window(surface: np.ndarray, depth_px: int, width_px: int, position: float) -> Roi:
     """The window that hangs from the surface, `position` in [0, 1) of the way across the scan."""
     left = int(position * (max(len(surface) - width_px, 0) + 1))
     rows = surface[left : left + width_px]
@@ -28,7 +28,7 @@ def highest_useful_top(surface: np.ndarray, depth_px: int) -> int:
 
 
 def strips(
-    bscan: np.ndarray, *, count: int, top: int, depth_px: int, min_brightness: float, black: float
+    bscan: np.ndarray, count: int, top: int, depth_px: int, min_brightness: float, black: float
 ) -> list[Roi]:
     """Equal vertical strips, less those no brighter than `min_brightness` times their mean.
 

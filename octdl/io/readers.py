@@ -13,12 +13,13 @@ from octdl.errors import InputError, first_line
 from octdl.imaging.polar import unwrap
 from octdl.io import arrays
 from octdl.io.dicom import read_dicom
-from octdl.io.pictures import read_picture, read_tiff
+from octdl.io.pictures import grey, read_picture, read_tiff
 from octdl.io.settings import MAX_UM, MIN_UM, ReaderSettings
 from octdl.io.thorlabs import read_thorlabs
-from octdl.io.volume import Volume, check_size
+from octdl.io.volume import Volume, check_size, part_slices
 from octdl.settings import checked
 
+Scan = str | Path | Volume
 Reader = Callable[[Path, ReaderSettings, float], Iterator[Volume]]
 """Yields a file's frames in parts of about so many bytes, if its format allows."""
 
@@ -27,6 +28,7 @@ def _whole(read: Callable[[Path, ReaderSettings], Volume]) -> Reader:
     return lambda file, settings, _: iter([read(file, settings)])
 
 
+_MAX_CHANNELS = 4  # no B-scan is this narrow, so such a last axis is colour
 _PICTURE_READERS: dict[str, Reader] = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), _whole(read_picture)),
     **dict.fromkeys((".tif", ".tiff"), read_tiff),
@@ -59,8 +61,8 @@ def read(path: str | PathLike[str], **settings: Any) -> Volume:
     return read_scan(Path(path), checked(ReaderSettings, settings, ""))
 
 
-def read_scan(path: Path, settings: ReaderSettings) -> Volume:
-    first, *_ = parts = list(read_parts(path, settings, np.inf))
+def read_scan(scan: Scan, settings: ReaderSettings) -> Volume:
+    first, *_ = parts = list(read_parts(scan, settings, np.inf))
     if len(parts) == 1:
         return first
     ascans = [part.ascans for part in parts if part.ascans is not None]
@@ -72,9 +74,12 @@ def read_scan(path: Path, settings: ReaderSettings) -> Volume:
     )
 
 
-def read_parts(path: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
-    """A scan's frames in order, without holding them all where its format allows that."""
-    files, frames, expected = files_of(path), 0, None
+def read_parts(scan: Scan, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
+    """Yield a scan's frames in order, without holding them all where its format allows that."""
+    if isinstance(scan, Volume):
+        yield from _memory_parts(scan, settings, part_bytes)
+        return
+    files, frames, expected = files_of(path := Path(scan)), 0, None
     for done, file in enumerate(files, start=1):
         for part in _file_parts(file, settings, part_bytes):
             frames, expected = frames + len(part.pixels), expected or _frame_format(part)
@@ -158,8 +163,26 @@ def adjusted(volume: Volume, settings: ReaderSettings) -> Volume:
     return replace(volume, pixels=pixels, ascans=ascans, settings=now, **sizes)
 
 
-def settings_lacking(volume: Volume, wanted: ReaderSettings) -> dict[str, Any]:
-    """The `wanted` settings that its file was read without, and that cannot be applied later."""
+def _memory_parts(volume: Volume, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
+    """Treat a scan in memory as its file would be treated, apart from what has been done to it."""
     stated = volume.settings.model_dump(exclude_defaults=True)
     keys = (key for key, formats in _DECODING.items() if volume.format in formats)
-    return {x: getattr(wanted, x) for x in keys if getattr(wanted, x) and x not in stated}
+    if lacking := [x for x in keys if getattr(settings, x) and x not in stated]:
+        keywords = ", ".join(f"{key}={getattr(settings, key)!r}" for key in lacking)
+        raise InputError(
+            f"The other scans are read with {keywords}, and this one was not. Pass that to "
+            "octdl.read, or pass the file's path."
+        )
+    pixels = np.asarray(volume.pixels)
+    is_colour = pixels.ndim in (3, 4) and pixels.shape[-1] <= _MAX_CHANNELS
+    if pixels.ndim - is_colour not in (2, 3) or pixels.dtype.kind not in "buif" or not pixels.size:
+        raise InputError(
+            "Expected numbers [depth, width] or [frame, depth, width], perhaps with colours along "
+            f"a last axis, not {pixels.dtype} of shape {list(pixels.shape)}."
+        )
+    frames = np.array(grey(pixels, settings.colormap) if is_colour else pixels, ndmin=3, copy=None)
+    if not volume.format and frames.shape[2] > 3 * frames.shape[1]:  # already unwrapped
+        settings = settings.model_copy(update={"circular": False})
+    for part in part_slices(len(frames), frames[0].nbytes, part_bytes):
+        ascans = None if volume.ascans is None else volume.ascans.reshape(frames.shape)[part]
+        yield adjusted(replace(volume, pixels=frames[part], ascans=ascans), settings)

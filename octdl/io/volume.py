@@ -1,8 +1,10 @@
 """What every reader returns, and how large it may be."""
 
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ MAX_FRAMES = 200_000
 MAX_GIB = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Volume:
     """B-scans as stored, `pixels[frame, depth, width]`, with the pixel size if the file has it."""
 
@@ -28,11 +30,30 @@ class Volume:
     """The file says that its pixels may name the patient, so no page shows them."""
     format: str | None = None
     settings: ReaderSettings = field(default_factory=ReaderSettings, repr=False)
-    """How it was read, so that a model does not flip or unwrap it a second time."""
+    """How it was read, so that it is not flipped or unwrapped a second time."""
+
+    def digest(self) -> str:
+        """Identify its content, as a file is identified by its bytes."""
+        digest = hashlib.sha256(repr(replace(self, pixels=np.empty(0), ascans=None)).encode())
+        for array in (np.ascontiguousarray(x) for x in (self.pixels, self.ascans) if x is not None):
+            digest.update(f"{array.dtype}{array.shape}{self.settings}".encode())
+            digest.update(array.tobytes() if array.dtype.hasobject else array.data)
+        return digest.hexdigest()[:32]
+
+
+def as_volume(scan: Any) -> Volume:
+    """Take an array, a tensor or a picture as a scan."""
+    return scan if isinstance(scan, Volume) else Volume(np.asarray(scan))
+
+
+def is_in_memory(scan: Any) -> bool:
+    """Whether it is a scan itself, as opposed to a path or another value."""
+    is_array = hasattr(scan, "__array__") or hasattr(scan, "__array_interface__")
+    return isinstance(scan, Volume) or (is_array and np.ndim(scan) >= 2)
 
 
 def part_slices(count: int, frame_bytes: int, part_bytes: float) -> list[slice]:
-    """`count` frames in runs of about `part_bytes`."""
+    """Divide `count` frames into runs of about `part_bytes`."""
     step = int(min(max(part_bytes / max(frame_bytes, 1), 1), count))
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 

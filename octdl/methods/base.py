@@ -1,11 +1,12 @@
 """The interface that every method, neural or handcrafted, implements."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from octdl.data.scans.bscan import Bscan
@@ -15,7 +16,7 @@ from octdl.settings import Settings
 
 if TYPE_CHECKING:  # scoring with a handcrafted method needs no torch
     import torch
-    from pytorch_lightning.loggers import TensorBoardLogger
+    from pytorch_lightning.loggers import Logger
 
     from octdl.data.datamodule import FoldDataModule
 
@@ -23,13 +24,18 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 @dataclass(frozen=True)
-class Monitor:
-    """Where a fit shows what it is doing."""
+class FitContext:
+    """What a study gives one fit besides its data."""
 
-    logger: "TensorBoardLogger"
+    folder: Path
     progress: ProgressCallback
+    loggers: Sequence["Logger"] = ()
     checkpoint: Path | None = None
-    """Where it may keep its state, to go on from there if it is interrupted."""
+    """Where the fit may keep its state, to go on from there if it is interrupted."""
+    build: Callable[[str], Any] = lambda group: None
+    """Makes the user's `callbacks`, `optimizer`, `scheduler` or `loss` anew, or returns None."""
+    augment_key: str = ""
+    """Identifies the transforms in `data.augment`, for caching what they lead to."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Graph:
     examples: dict[str, "torch.Tensor"]
     """Its inputs, by name."""
     free_axes: dict[int, str]
-    """Those of the first input that may have any length, with their names."""
+    """The names of the first input's axes that may have any length."""
     output: str
 
 
@@ -70,6 +76,10 @@ class Method(Scorer, Generic[SettingsT]):
         self.shared: dict[str, Any] = {}
         """Handed on to the next fold's object. Only for what nothing was fitted for."""
 
+    def code_sources(self) -> list[Any]:
+        """Return the classes and functions whose code decides the results, if it is the user's."""
+        return [type(self)]
+
     def prepare(self) -> None:
         """Fetch and check what `fit` needs, so that a mistake shows before any work is done."""
         self.hardware()
@@ -78,12 +88,12 @@ class Method(Scorer, Generic[SettingsT]):
         """The `device` and `precision` of training, and the `reason` if it passes over a GPU."""
         if not self.uses_trainer:
             return {"device": "cpu", "precision": "full"}
-        from octdl.methods.trainer import hardware_of
+        from octdl.training.trainer import hardware_of
 
         return hardware_of(self.trainer_arguments)
 
     @abstractmethod
-    def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
+    def fit(self, data: "FoldDataModule", context: FitContext) -> None:
         """Learn from one fold's training and validation scans. Randomness follows `data.seed`."""
 
     def score_validation(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
@@ -97,6 +107,10 @@ class Method(Scorer, Generic[SettingsT]):
     def feature_table(self, scans: Sequence[Bscan]) -> pd.DataFrame | None:
         """Named features for users to open, one row per scan, if the method has any."""
         return None
+
+    def embed(self, scans: Sequence[Bscan]) -> np.ndarray:
+        features = self.feature_table(scans)
+        return super().embed(scans) if features is None else features.to_numpy()
 
     def remarks(self) -> dict[str, float | str]:
         """Facts about the last fit for the results' notes. Numbers are averaged over the fits."""

@@ -1,7 +1,7 @@
 """An exported model's folder: `model.json`, and one folder of weights per fold."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -29,6 +29,10 @@ class Manifest(Settings):
     settings: dict[str, Any]
     code: str | None = None
     """The digest of a user's own method's code."""
+    graph_kind: Literal["rois", "patches"] | None = None
+    """Which scorer runs its ONNX graphs. A method without graphs runs as Python."""
+    needs_code: bool = False
+    """Whether a user's method changes how its graphs' outputs become scores."""
     classes: Annotated[list[str], Field(min_length=2)]
     positive: Positive
     class_of_label: dict[str, str]
@@ -37,7 +41,7 @@ class Manifest(Settings):
     pixel_um: tuple[float | None, float | None]
     resample: bool
     surface: SurfaceSettings
-    typical: ScanProfile
+    profile: ScanProfile = Field(alias="typical")
     thresholds: dict[str, float | None]
     """By level. None with more than two classes."""
     clearing_thresholds: dict[str, float | None]
@@ -49,7 +53,7 @@ class Manifest(Settings):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """Only if all the files that it lists are whole."""
+    """Read `model.json`, and check that all the files it lists are whole."""
     if not (folder / MANIFEST).is_file():
         raise InputError(f"{folder} is no exported model: it has no {MANIFEST}.")
     damaged = f"The model {folder} is damaged, so copy or export it again"
@@ -60,7 +64,7 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} has model format {version}, and this octdl reads {_FIRST_FORMAT} to "
                 f"{FORMAT_VERSION}." + (" Upgrade octdl." if version > FORMAT_VERSION else "")
             )
-        manifest = Manifest.model_validate(content)
+        manifest = Manifest.model_validate(_from_format_2(content) if version == 2 else content)
     except (DamagedFileError, ValueError, KeyError, TypeError, ValidationError) as error:
         raise InputError(f"{damaged}: {MANIFEST} is unusable ({first_line(error)}).") from error
     for name, digest in manifest.files.items():
@@ -69,11 +73,22 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 does not say what kind of graphs and ROIs a model has."""
+    if not any(name.endswith(GRAPH) for name in content["files"]):
+        return content
+    if any(name.startswith("encoder-") for name in content["files"]):
+        return content | {"graph_kind": "patches"}
+    roi = content["settings"]["roi"]
+    roi["kind"] = "strips" if "count" in roi else "window"
+    return content | {"graph_kind": "rois"}
+
+
 def seen_key(digest: str) -> str:
-    """Recognises a scan file again, and tells nothing about it."""
+    """Return a hash that recognises a scan file again, and tells nothing about it."""
     return digest_of_value(["seen", digest])[:12]
 
 
 def read_seen(folder: Path) -> dict[str, int | None]:
-    """By the `seen_key` of each file in its splits, the fold that tested all of that file."""
+    """Return the fold that tested each of the study's files, if one did, by its `seen_key`."""
     return read_json(folder / "seen.json")

@@ -1,38 +1,56 @@
-"""What the neural methods share: fitting with Lightning, scoring ROIs, and saving."""
+"""What the neural methods share: fitting with Lightning, and saving."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from weakref import WeakSet
-from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pytorch_lightning.callbacks import EarlyStopping
 from safetensors.torch import load_file
 from torch import nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from octdl.data.crops import Crops, Preprocessing
 from octdl.data.datamodule import FoldDataModule
-from octdl.data.layouts import Layout
+from octdl.data.scans.bscan import Bscan
 from octdl.errors import InputError
-from octdl.files import read_json, write_json
-from octdl.imaging.intensity import IntensityMap
-from octdl.methods.base import Graph, Method, Monitor
+from octdl.files import write_json
+from octdl.methods.base import FitContext, Graph, Method
 from octdl.methods.bundle import GRAPH, read_manifest, read_seen
-from octdl.methods.hardware import best_memory_format, in_cached_parts, plain_float32
-from octdl.methods.modules import FromPixels, save_weights
-from octdl.methods.scorer import RoiScorer
-from octdl.methods.trainer import build_trainer, device_of, run_trainer
-from octdl.methods.training import Recipe, Training
+from octdl.methods.modules import FromPixels, fit_network, save_weights
+from octdl.methods.rois import RoiScorer, ScoringSettings
+from octdl.settings import Fraction, Settings
+from octdl.training.callbacks import BestWeights, LastEpoch
+from octdl.training.hardware import best_memory_format
+from octdl.training.trainer import device_of
+from octdl.transforms import Flip
 
-_SHAPING = ("backbone", "separable")
 _trained_layers: "WeakSet[nn.Module]" = WeakSet()
 
 
-class NeuralSettings(Recipe):
-    roi: Layout
-    weights: Path | None
+class Plateau(Settings):
+    epochs: PositiveInt = 5
+    factor: Fraction = 0.2
+    min_learning_rate: NonNegativeFloat = 1e-8
+
+    def scheduler(self, optimizer: torch.optim.Optimizer) -> ReduceLROnPlateau:
+        options: dict[str, Any] = {"threshold": 0, "eps": 0, "min_lr": self.min_learning_rate}
+        return ReduceLROnPlateau(optimizer, "min", self.factor, self.epochs - 1, **options)
+
+
+class NeuralSettings(ScoringSettings):
+    """`conf/method/resnet.yaml` describes each setting."""
+
+    weights: Path | None = None
+    balance: Literal["oversample", "weights", "none"] = "weights"
+    learning_rate: PositiveFloat = 5e-5
+    l2: NonNegativeFloat = 1e-5
+    patience: PositiveInt = 20
+    plateau: Plateau | None = None
 
 
 NeuralSettingsT = TypeVar("NeuralSettingsT", bound=NeuralSettings)
@@ -41,13 +59,9 @@ NeuralSettingsT = TypeVar("NeuralSettingsT", bound=NeuralSettings)
 class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
     """A subclass supplies the network and its input size."""
 
+    settings_type = NeuralSettings
     uses_trainer = needs_validation = True
     network: nn.Module
-
-    def __init__(self, settings: NeuralSettingsT, trainer: Mapping[str, Any]) -> None:
-        super().__init__(settings, trainer)
-        self.tta_draws, self.tta_flip = settings.tta_draws, settings.flip
-        self.batch_size = settings.batch_size
 
     @property
     def exported_start(self) -> Path | None:
@@ -62,7 +76,7 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
 
     @abstractmethod
     def build_network(self, class_count: int) -> nn.Module:
-        """The network, with random weights."""
+        """Make the network, with random weights."""
 
     def initialise(self, data: FoldDataModule) -> None:
         """Give `self.network` its starting point."""
@@ -70,44 +84,56 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
     def prepare(self) -> None:
         super().prepare()
         if self.exported_start:
-            self._take_over(self.exported_start, self.build_network(class_count=2), [])
+            self._load_exported(self.exported_start, self.build_network(class_count=2), [])
 
     def seen_files(self) -> set[str]:
         return set(read_seen(self.exported_start)) if self.exported_start else set()
 
-    def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
-        settings = self.settings
-        self._adopt(len(data.classes), data.intensity)
-        data.serve_crops(
-            self.preprocessing,
-            self.input_size,
-            batch_size=settings.batch_size,
+    def fit(self, data: FoldDataModule, context: FitContext) -> None:
+        settings, device = self.settings, device_of(self.trainer_arguments)
+        data.augment = [Flip(), *data.augment] if settings.flip else data.augment
+        data.configure(
+            roi=settings.roi,
+            input_size=self.input_size,
+            intensity_range=settings.intensity_range,
             oversample=settings.balance == "oversample",
-            flip=settings.flip,
+            batch_size=settings.batch_size,
         )
-        trainer = build_trainer(
-            self.trainer_arguments, logger=monitor.logger, default_root_dir=monitor.logger.log_dir
-        )
+        data.setup()
+        self.cutter, self.intensity = data.cutter, data.cutter.intensity
+        self.class_count = len(data.classes)
         torch.manual_seed(data.seed)
         self.network = self.build_network(self.class_count)
         if self.exported_start:
-            self._take_over(self.exported_start, self.network, list(data.classes))
+            self._load_exported(self.exported_start, self.network, data.classes)
         self.initialise(data)
-        _claim(self.network)
-        self._move_to(trainer.strategy.root_device)
-        training = Training(self.network, settings, data.train_counts, monitor, data.seed)
-        last = monitor.checkpoint if monitor.checkpoint and _is_whole(monitor.checkpoint) else None
-        options = {"datamodule": data, "ckpt_path": last, "weights_only": True}
-        run_trainer(trainer, training, self.trainer_arguments, **options)
-        self._curves = training.curves
-        self._move_to(trainer.strategy.root_device)
-
-    def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:
+        _check_untrained(self.network)
+        self._move_to(device)
+        callbacks = [EarlyStopping("val/loss", patience=settings.patience), BestWeights()]
+        callbacks += [LastEpoch(context.checkpoint, data.seed)] if context.checkpoint else []
+        weights = class_weights(data.train_counts) if settings.balance == "weights" else None
+        self._curves = fit_network(
+            self.network,
+            data,
+            self.trainer_arguments,
+            context,
+            callbacks,
+            learning_rate=settings.learning_rate,
+            l2=settings.l2,
+            class_weights=weights,
+            scheduler=settings.plateau and settings.plateau.scheduler,
+        )
+        self._move_to(device)
         self.network.eval()
-        with plain_float32():
-            images = (x.images(self.input_size, self._device) for x in batches)
-            logits = [self.network(part) for x in images for part in in_cached_parts(x)]
-        return torch.cat(logits).softmax(dim=1).cpu().double().numpy()
+
+    def embed(self, scans: Sequence[Bscan]) -> np.ndarray:
+        """Average the input of the last linear or convolutional layer over a scan's ROIs."""
+        layers = [x for x in self.network.modules() if isinstance(x, nn.Linear | nn.Conv2d)]
+        run, rows = FromPixels(_LastInput(self.network, layers), self.input_size).run, []
+        for scan in scans:
+            cutouts = self.cutter.cut([scan], self.views(scan)[0])
+            rows.append(run(cutouts).mean(axis=0) if cutouts else np.full(1, np.nan))
+        return np.stack(np.broadcast_arrays(*rows))
 
     def learning_curves(self) -> list[dict[str, float]]:
         return self._curves
@@ -115,57 +141,63 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
     def save(self, folder: Path) -> None:
         save_weights(self.network, folder / "model.safetensors")
         about = {"class_count": self.class_count, "intensity": self.intensity.to_json()}
-        write_json(folder / "model.json", about)
+        write_json(folder / "model.json", about | {"roi": self.cutter.layout.model_dump()})
 
     def load(self, folder: Path) -> None:
-        saved = read_json(folder / "model.json")
-        self._adopt(saved["class_count"], IntensityMap.from_json(saved["intensity"]))
-        self.network = self.build_network(self.class_count)
+        self.restore(folder)
+        self.network = self.build_network(self.class_count).eval()
         self.network.load_state_dict(load_file(folder / "model.safetensors"))
         self._move_to(device_of(self.trainer_arguments))
 
     def graphs(self, folder: Path) -> Iterator[Graph]:
         self.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        scoring = FromPixels(nn.Sequential(self.network, nn.Softmax(dim=1)), self.input_size)
-        yield scoring.graph(folder / GRAPH, "probabilities")
+        yield self._scoring.graph(folder / GRAPH, "probabilities")
 
-    def _adopt(self, class_count: int, intensity: IntensityMap) -> None:
-        self.class_count, self.intensity = class_count, intensity
-        self.preprocessing = Preprocessing(self.settings.roi, intensity)
-
-    def _take_over(self, model: Path, network: nn.Module, classes: list[str]) -> None:
-        """The weights of an exported model's first fold. Its head only if the classes are its."""
+    def _load_exported(self, model: Path, network: nn.Module, classes: list[str]) -> None:
+        """Take the weights of an exported model's first fold, and its head if the classes agree."""
         manifest = read_manifest(model)
         state = load_file(model / f"fold{manifest.folds[0]}" / "model.safetensors")
-        own = network.state_dict()
+        fresh = network.state_dict()
         if classes != manifest.classes:
-            state |= {name: x for name, x in own.items() if name.startswith("head.")}
-        if {name: x.shape for name, x in state.items()} != {k: x.shape for k, x in own.items()}:
-            shape = [
-                f"method.{k}={manifest.settings[k]}" for k in _SHAPING if k in manifest.settings
-            ]
+            state |= {name: x for name, x in fresh.items() if name.startswith("head.")}
+        if {name: x.shape for name, x in state.items()} != {k: x.shape for k, x in fresh.items()}:
             raise InputError(
                 f"method.weights={model} holds another network than this method's. "
-                f"It is method={' '.join([manifest.method, *shape])}."
+                f"It is method={manifest.method}, with the settings in its model.json."
             )
         network.load_state_dict(state)
 
     def _move_to(self, device: torch.device) -> None:
-        self._device = device
-        self.network.to(device, torch.float32, memory_format=best_memory_format(device))  # type: ignore[call-overload]
+        layout = best_memory_format(device)
+        self.network.to(device, torch.float32, memory_format=layout)  # type: ignore[call-overload]
+        self._scoring = FromPixels(nn.Sequential(self.network, nn.Softmax(dim=1)), self.input_size)
+        self.forward = self._scoring.run
 
 
-def _is_whole(checkpoint: Path) -> bool:
-    """If not, training starts anew."""
-    try:
-        with ZipFile(checkpoint) as archive:
-            return archive.testzip() is None
-    except (OSError, BadZipFile):
-        return False
+class _LastInput(nn.Module):
+    """Runs a network, and returns the input of whichever of the `layers` it calls last."""
+
+    def __init__(self, network: nn.Module, layers: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.network, self._layers = network, layers
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        last = {"input": images}
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hook = layer.register_forward_pre_hook(lambda _, x: last.update(input=x[0]))
+                hooks.enter_context(hook)
+            self.network(images)
+        return last["input"].reshape(*last["input"].shape[:2], -1).mean(dim=2)
 
 
-def _claim(network: nn.Module) -> None:
-    """Refuse a layer that an earlier fit has trained, as one that a module or a class keeps."""
+def class_weights(counts: np.ndarray) -> np.ndarray:
+    """Return weights that give each class the same total, and average 1 over the examples."""
+    return counts.sum() / (len(counts) * counts)
+
+
+def _check_untrained(network: nn.Module) -> None:
+    """Refuse a layer that an earlier fit has trained, such as one kept in a global variable."""
     layers = [
         layer
         for layer in network.modules()

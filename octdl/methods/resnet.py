@@ -6,17 +6,16 @@ import torch
 from pydantic import Field
 
 from octdl.data.datamodule import FoldDataModule
-from octdl.data.layouts import Side, Strips
+from octdl.data.layouts import Side
 from octdl.errors import InputError
 from octdl.methods.neural import NeuralMethod, NeuralSettings
 from octdl.networks.resnet import StripResNet
 
 
 class ResNetSettings(NeuralSettings):
-    roi: Strips
-    input_size: tuple[Side, Side]
-    separable: bool
-    dropout: Annotated[float, Field(ge=0, lt=1)]
+    input_size: tuple[Side, Side] = (256, 128)
+    separable: bool = False
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
 
 
 class ResNet(NeuralMethod[ResNetSettings]):
@@ -27,13 +26,12 @@ class ResNet(NeuralMethod[ResNetSettings]):
         "optical coherence tomography catheter and deep learning. Journal of Biophotonics, "
         "e202100349. doi:10.1002/jbio.202100349"
     )
-    network: StripResNet
 
     @property
     def input_size(self) -> tuple[int, int]:
         return self.settings.input_size
 
-    def build_network(self, class_count: int) -> StripResNet:
+    def build_network(self, class_count: int) -> torch.nn.Module:
         settings = self.settings
         return StripResNet(class_count, separable=settings.separable, dropout=settings.dropout)
 
@@ -44,7 +42,10 @@ class ResNet(NeuralMethod[ResNetSettings]):
 
     def initialise(self, data: FoldDataModule) -> None:
         """Normalise by one mean and SD of all training strips, which keeps their brightness."""
-        moments = [torch.var_mean(x, (1, 2, 3), correction=0) for x in data.plain_training_images()]
+        if not isinstance(self.network, StripResNet):  # a subclass's network scales for itself
+            return
+        batches = data.prepared_dataset("train").plain_batches()
+        moments = [torch.var_mean(images, (1, 2, 3), correction=0) for images in batches]
         variances, means = (torch.cat(parts).double() for parts in zip(*moments, strict=True))
         self.network.mean.fill_(means.mean())
         self.network.sd.fill_((variances.mean() + means.var(correction=0)).sqrt())

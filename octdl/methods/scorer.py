@@ -1,7 +1,7 @@
 """The half of a method that an exported model needs: from B-scans to scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from octdl.code_digests import digest_for_features
-from octdl.data.crops import ROI, SCAN, CropDataset, Crops, Preprocessing, in_batches
 from octdl.data.scans.bscan import Bscan
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import mean_by_unit
@@ -17,9 +16,7 @@ from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.outlines import Outlines, along
 from octdl.progress import ProgressCallback
 
-DIVERGED = "Training diverged: the scores are NaN. Lower method.learning_rate."
-
-_PLACES = 9  # along a B-scan, for its picture
+PLACES = 9  # along a B-scan, for its picture
 _MIN_PART_PX = 64
 
 
@@ -28,7 +25,7 @@ class Scores(NamedTuple):
 
     augmented: np.ndarray
     plain: np.ndarray
-    """Without test-time augmentation. A method that has none gives the same array twice."""
+    """The scores without test-time augmentation, or the same array again if there is none."""
     evidence: np.ndarray
     """Whatever else `score_units` needs of each row, often no columns."""
 
@@ -36,8 +33,10 @@ class Scores(NamedTuple):
     def of(cls, augmented: np.ndarray, plain: np.ndarray | None = None) -> "Scores":
         return cls(augmented, augmented if plain is None else plain, augmented[:, :0])
 
-    def unscored_where(self, rows: np.ndarray) -> "Scores":
-        return Scores(*(np.where(rows[:, None], np.nan, values) for values in self))
+    def without_flawed(self, scans: Sequence[Bscan]) -> "Scores":
+        """Replace the scores of the scans with a flaw by NaN."""
+        is_flawed = np.array([[bool(scan.flaw)] for scan in scans])
+        return Scores(*(np.where(is_flawed, np.nan, values) for values in self))
 
 
 def no_progress(done: float, doing: str) -> None:
@@ -49,12 +48,16 @@ class Scorer(ABC):
 
     @cached_property
     def code_digest(self) -> str:
-        """Belongs in the key of all that it caches."""
+        """A digest of the code, which belongs in the key of all that the method caches."""
         return digest_for_features(type(self))
 
     @abstractmethod
     def score(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
         """Score each B-scan, regardless of the others."""
+
+    def embed(self, scans: Sequence[Bscan]) -> np.ndarray:
+        """Return `[scan, feature]` for scans without a flaw."""
+        raise InputError("This method gives no features.")
 
     def score_units(self, scores: Scores, level: str, units: np.ndarray) -> Scores:
         """Score the volumes, areas or patients that `units` numbers, in order of number."""
@@ -65,10 +68,10 @@ class Scorer(ABC):
         return Outlines(along(scan.surface()), [])
 
     def scores_along(self, scan: Bscan) -> np.ndarray:
-        """`[column, class]`, from overlapping parts. NaN where the method does not look."""
+        """Score overlapping parts, and return `[column, class]`. Unused columns are NaN."""
         start, width = scan.columns.start, scan.width
-        size = min(max(2 * width // (_PLACES + 1) + 1, _MIN_PART_PX), width)
-        lefts = np.unique(np.linspace(0, width - size, _PLACES).round().astype(int)).tolist()
+        size = min(max(2 * width // (PLACES + 1) + 1, _MIN_PART_PX), width)
+        lefts = np.unique(np.linspace(0, width - size, PLACES).round().astype(int)).tolist()
         parts = [replace(scan, columns=slice(start + x, start + x + size)) for x in lefts]
         return by_column(width, [(x, size) for x in lefts], self.score(parts, no_progress).plain)
 
@@ -77,67 +80,8 @@ class Scorer(ABC):
         return {}
 
 
-class RoiScorer(Scorer):
-    """Averages a network's probabilities over ROIs. A subclass runs the network."""
-
-    preprocessing: Preprocessing
-    class_count: int
-    tta_draws: int
-    tta_flip: bool
-    batch_size: int
-
-    @abstractmethod
-    def probabilities(self, batches: Iterable[Crops]) -> np.ndarray:
-        """`[box, class]`, computed in float32."""
-
-    def score(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
-        dataset = CropDataset(scans, self.preprocessing)
-        plain = augmented = dataset.boxes
-        if self.tta_draws:
-            augmented = dataset.spread(draws=self.tta_draws, flip=self.tta_flip)
-        # A scan no wider than the window has only two distinct crops, however many are drawn.
-        distinct, where = np.unique(np.concatenate([augmented, plain]), axis=0, return_inverse=True)
-        by_box = self._by_box(dataset, distinct, progress)[where.ravel()]
-
-        def by_scan(boxes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-            totals = np.zeros((len(scans), self.class_count))
-            np.add.at(totals, boxes[:, SCAN], probabilities)
-            counts = np.bincount(boxes[:, SCAN], minlength=len(scans))
-            return totals / np.where(counts, counts, np.nan)[:, None]
-
-        cut = len(augmented)
-        return Scores.of(by_scan(augmented, by_box[:cut]), by_scan(plain, by_box[cut:]))
-
-    def outlines(self, scan: Bscan) -> Outlines:
-        layout, (black, _) = self.preprocessing.layout, self.intensity.range_of(scan.scale)
-        rois = [layout.outline(scan, roi) for roi in layout.fixed(scan, black)]
-        return Outlines(along(scan.surface()), rois)
-
-    def scores_along(self, scan: Bscan) -> np.ndarray:
-        dataset = CropDataset([scan], self.preprocessing)
-        places = np.tile(np.linspace(0, 0.9999, _PLACES), len(dataset.boxes))
-        moved = dataset.boxes.repeat(_PLACES, axis=0)
-        boxes = np.unique(dataset.augmented(moved, places, 0 * places, places < 0), axis=0)
-        spans = [(left, width) for _, left, _, width in boxes[:, ROI]]
-        return by_column(scan.width, spans, self._by_box(dataset, boxes, no_progress))
-
-    def _by_box(
-        self, dataset: CropDataset, boxes: np.ndarray, progress: ProgressCallback
-    ) -> np.ndarray:
-        def batches() -> Iterator[Crops]:
-            for done, batch in enumerate(in_batches(boxes, self.batch_size)):
-                progress(done * self.batch_size / len(boxes), "scoring")
-                yield dataset[batch]
-
-        if not len(boxes):
-            return np.empty((0, self.class_count))
-        if np.isnan(probabilities := self.probabilities(batches())).any():
-            raise InputError(DIVERGED)
-        return probabilities
-
-
 def by_column(width: int, spans: list[tuple[int, int]], probabilities: np.ndarray) -> np.ndarray:
-    """The mean of the spans, each a left column and a width, that cover each column."""
+    """For each column, average the spans that cover it. A span is a left column and a width."""
     totals, counts = np.zeros((width, probabilities.shape[1])), np.zeros((width, 1))
     for (left, size), row in zip(spans, probabilities, strict=True):
         totals[left : left + size] += row

@@ -1,24 +1,31 @@
 """`xception`: Saratxaga et al. (2021), a pretrained backbone on windows under the surface."""
 
 from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SerializeAsAny
 
 from octdl.data.datamodule import FoldDataModule
-from octdl.data.layouts import Side, Window
-from octdl.errors import InputError, first_line
-from octdl.methods.backbones import Backbone
+from octdl.data.layouts import Layout, Side, Window
 from octdl.methods.neural import NeuralMethod, NeuralSettings
-from octdl.networks.backbone import BackboneClassifier
+from octdl.networks.backbones import Backbone, BackboneClassifier
 
 _PAPER_INPUT_PX = 299
 
 
 class XceptionSettings(NeuralSettings):
-    roi: Window
-    backbone: str
-    pretrained: bool
-    input_size: Side | None
+    roi: SerializeAsAny[Layout] = Window()
+    backbone: str = "legacy_xception"
+    pretrained: bool = True
+    input_size: Side | None = None
+    flip: bool = True
+    balance: Literal["oversample", "weights", "none"] = "oversample"
+    tta_draws: Annotated[int, Field(ge=0, le=1000)] = 10
+    batch_size: PositiveInt = 24
+    learning_rate: PositiveFloat = 1e-4
+    l2: NonNegativeFloat = 0
 
 
 class Xception(NeuralMethod[XceptionSettings]):
@@ -33,41 +40,44 @@ class Xception(NeuralMethod[XceptionSettings]):
 
     @cached_property
     def input_size(self) -> tuple[int, int]:
-        if not self.settings.input_size and self._backbone.config.fixed_input_size:
-            return self._backbone.config.input_size[1:]
+        if not self.settings.input_size and self._backbone.config.get("fixed_input_size"):
+            return tuple(self._backbone.config["input_size"][1:])
         side = self.settings.input_size or _PAPER_INPUT_PX
         return side, side
 
     def build_network(self, class_count: int) -> BackboneClassifier:
-        return BackboneClassifier(
-            self._backbone.create(self.input_size), class_count, self.input_size
-        )
+        size = self.input_size
+        return BackboneClassifier(self._backbone.create(size), class_count, size)
 
     def initialise(self, data: FoldDataModule) -> None:
-        if self._starting_weights:
-            self.network.backbone.load_state_dict(self._starting_weights)
+        if weights := self._starting_weights():
+            self.network.backbone.load_state_dict(weights)
 
     def prepare(self) -> None:
-        (rows, columns), usual = self.input_size, self._backbone.config.input_size[1]
-        try:
-            self.build_network(class_count=2)
-        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{self.settings.backbone} does not take {rows}×{columns} images "
-                f"({first_line(error)}). Try method.input_size={usual}."
-            ) from error
+        self.build_network(class_count=2)
         super().prepare()
-        _ = self._starting_weights
+        self._starting_weights()
+
+    def code_sources(self) -> list[Any]:
+        return [type(self), *self._backbone.code_sources()]
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        self._backbone.save_recipe(folder)
+
+    def load(self, folder: Path) -> None:
+        self._backbone.load_recipe(folder)
+        super().load(folder)
 
     @cached_property
     def _backbone(self) -> Backbone:
         return Backbone(self.settings.backbone, self.settings.pretrained, self.settings.weights)
 
-    @property
     def _starting_weights(self) -> dict[str, torch.Tensor] | None:
-        """Fetched once for all folds."""
-        if self.exported_start or not (self.settings.weights or self.settings.pretrained):
+        """Fetch them once for all folds. A plain module comes with its own."""
+        is_pretrained = self.settings.pretrained and not self._backbone.is_plain
+        if self.exported_start or not (self.settings.weights or is_pretrained):
             return None
         if "weights" not in self.shared:
-            self.shared["weights"] = self._backbone.started(self.input_size).state_dict()
+            self.shared["weights"] = self._backbone.create_pretrained(self.input_size).state_dict()
         return self.shared["weights"]

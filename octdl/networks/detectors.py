@@ -1,34 +1,31 @@
 """A frozen backbone that describes each patch of a tile, and small heads that search them."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+from octdl.networks.backbones import Normalised
+
 _DROPOUT = 0.2
 
 
-class Encoder(nn.Module):
+class Encoder(Normalised):
     """From grey images in [0, 1] to patches `[image, row, column, channel]`."""
 
-    mean: torch.Tensor
-    sd: torch.Tensor
-
-    def __init__(self, backbone: Any) -> None:
-        """`backbone` is a timm model made with `features_only=True` and one of `out_indices`."""
-        super().__init__()
-        self.backbone = backbone
-        self.register_buffer("mean", torch.tensor(backbone.pretrained_cfg["mean"]).view(-1, 1, 1))
-        self.register_buffer("sd", torch.tensor(backbone.pretrained_cfg["std"]).view(-1, 1, 1))
-        self.eval().requires_grad_(False)
-
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        (patches,) = self.backbone((images - self.mean) / self.sd)
-        if getattr(self.backbone, "output_fmt", None) != "NHWC":
-            patches = patches.permute(0, 2, 3, 1)
+        patches = self.features(images).permute(0, 2, 3, 1)
         return F.layer_norm(patches, patches.shape[-1:])
+
+
+class PatchBatch(NamedTuple):
+    patches: torch.Tensor
+    """Standardised `[tile, patch, channel]` of several B-scans in a row."""
+    tile_counts: np.ndarray
+    pairs: torch.Tensor
+    """Which heads are to score which B-scans, as places in the flattened `[scan, head]`."""
 
 
 class Heads(nn.Module):
@@ -36,41 +33,50 @@ class Heads(nn.Module):
 
     mean: torch.Tensor
     sd: torch.Tensor
-    sharpness: torch.Tensor
+    logit_scale: torch.Tensor
     offsets: torch.Tensor
 
     def __init__(
-        self, channels: int, class_count: int, *, heads: int, detectors: int, pooling: str
+        self,
+        channels: int,
+        class_count: int,
+        heads: int,
+        detectors: int,
+        pooling: str,
+        channel_dropout: float,
     ) -> None:
         super().__init__()
-        self.pooling = pooling
+        self.pooling, self.channel_dropout = pooling, channel_dropout
         self.detectors = nn.Linear(channels, heads * detectors)
         self.weight = nn.Parameter(torch.zeros(heads, detectors, class_count))
         self.bias = nn.Parameter(torch.zeros(heads, class_count))
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("sd", torch.ones(channels))
-        self.register_buffer("sharpness", torch.tensor(1.0))
+        self.register_buffer("logit_scale", torch.tensor(1.0))
         self.register_buffer("offsets", torch.zeros(class_count))
 
-    def forward(self, patches: torch.Tensor) -> torch.Tensor:
-        """One B-scan's `[tile, row, column, channel]` to its probabilities `[1, class]`."""
-        return self.calibrated(self.logits(patches).mean(dim=0, keepdim=True))
+    def forward(self, batch: PatchBatch) -> torch.Tensor:
+        """Return the logits `[pair, class]`. In training, it overwrites the batch's patches."""
+        patches = batch.patches
+        if self.training:
+            ones = patches.new_ones(len(patches), 1, len(self.mean))
+            patches *= F.dropout(ones, self.channel_dropout)
+        if not torch.is_autocast_enabled(patches.device.type):
+            patches = patches.to(self.weight.dtype)
+        by_tile = self._pooled(self.detectors(patches)).float().split(batch.tile_counts.tolist())
+        logits = self._weighed(torch.stack([self._pooled(tiles) for tiles in by_tile]))
+        return logits.flatten(0, 1)[batch.pairs]
 
     def calibrated(self, logits: torch.Tensor) -> torch.Tensor:
-        return (self.sharpness * logits + self.offsets).softmax(dim=-1)
+        return (self.logit_scale * logits + self.offsets).softmax(dim=-1)
 
     def standardised(self, patches: torch.Tensor) -> torch.Tensor:
         return (patches - self.mean) / self.sd
 
     def logits(self, patches: torch.Tensor) -> torch.Tensor:
-        """One B-scan's `[head, class]`."""
+        """Return `[head, class]` for one B-scan's `[tile, row, column, channel]`."""
         responses = self.detectors(self.standardised(patches).flatten(0, 2))
         return self._weighed(self._pooled(responses)[None])[0]
-
-    def batch_logits(self, standardised: torch.Tensor, tile_counts: Sequence[int]) -> torch.Tensor:
-        """`[scan, head, class]` from the `[tile, patch, channel]` of several B-scans in a row."""
-        by_tile = self._pooled(self.detectors(standardised)).float()
-        return self._weighed(torch.stack([self._pooled(x) for x in by_tile.split(tile_counts)]))
 
     def _pooled(self, responses: torch.Tensor) -> torch.Tensor:
         return responses.max(dim=-2).values if self.pooling == "max" else responses.mean(dim=-2)
@@ -78,3 +84,14 @@ class Heads(nn.Module):
     def _weighed(self, pooled: torch.Tensor) -> torch.Tensor:
         found = F.dropout(F.gelu(pooled), _DROPOUT, self.training)
         return (found.unflatten(1, (len(self.weight), -1, 1)) * self.weight).sum(dim=2) + self.bias
+
+
+class Ensemble(nn.Module):
+    """From one B-scan's patches to `[1, class]`, the calibrated mean of the heads' logits."""
+
+    def __init__(self, heads: Heads) -> None:
+        super().__init__()
+        self.heads = heads
+
+    def forward(self, patches: torch.Tensor) -> torch.Tensor:
+        return self.heads.calibrated(self.heads.logits(patches).mean(dim=0, keepdim=True))

@@ -53,8 +53,8 @@ def finding_groups(findings: pd.DataFrame, name: Callable[[str, str], str]) -> l
     def scans(row: Any) -> Iterator[str]:
         for side in ("", "other_"):
             if row[f"{side}path"]:
-                frame = f", frame {row[f'{side}frame']}" * (row[f"{side}frame"] not in ("", "0"))
-                yield name(row[f"{side}patient"], row[f"{side}path"]) + frame
+                scan, frame = name(row[f"{side}patient"], row[f"{side}path"]), row[f"{side}frame"]
+                yield scan if frame in ("", "0") else f"{scan}, frame {frame}"
 
     return [
         FindingGroup(
@@ -106,17 +106,16 @@ def write_inspection(
         class_table=class_table(scans),
         size_table=_size_table(loaded),
         patient_table=_patient_table(scans),
-        sheets={name: pictures(_spread(own, per_class)) for name, own in scans.groupby("label")},
+        sheets={name: pictures(_spread(x, per_class)) for name, x in scans.groupby("label")},
     )
 
 
 def _picture(loaded: ScanSet, row: int, layout: Layout | None) -> Picture:
     scan, about = loaded.bscans[row], loaded.scans.iloc[row]
-    rois = [layout.outline(scan, roi) for roi in layout.fixed(scan, scan.low)] if layout else []
     return Picture.of(
         scan.pixels(),
-        Outlines(along(scan.surface()), rois),
-        about["path"] + f", frame {scan.frame}" * (scan.volume.shape[0] > 1),
+        layout.outlines(scan, scan.low) if layout else Outlines(along(scan.surface()), []),
+        f"{about['path']}, frame {scan.frame}" if scan.volume.shape[0] > 1 else about["path"],
         f"{about['patient']}: {about['label']}",
     )
 
@@ -133,6 +132,7 @@ def _size_table(loaded: ScanSet) -> Table:
     key = ["scanner", "format", "dtype", "height", "width", "axial_um", "lateral_um"]
     counts = kinds.groupby([*key, "label"], dropna=False).size().unstack(fill_value=0)
     counts = counts.iloc[(-counts.sum(axis=1)).argsort(kind="stable")]
+    shown = counts[:_MAX_LINES]
     rows = [
         {
             "Files": " ".join([scanner, suffix, dtype]).strip(),
@@ -140,10 +140,8 @@ def _size_table(loaded: ScanSet) -> Table:
         }
         | {"Pixel, µm": f"{number(axial, 'g')} × {number(lateral, 'g')}"}
         | {"Depth, mm": number(height * axial / 1000, ".2f")}
-        | _by_class(own)
-        for (scanner, suffix, dtype, height, width, axial, lateral), own in counts[
-            :_MAX_LINES
-        ].iterrows()
+        | _by_class(row)
+        for (scanner, suffix, dtype, height, width, axial, lateral), row in shown.iterrows()
     ]
     if len(rest := counts[_MAX_LINES:]):
         rows.append(
@@ -157,7 +155,7 @@ def _size_table(loaded: ScanSet) -> Table:
 def _patient_table(scans: pd.DataFrame) -> Table:
     counts = scans.groupby(["patient", "label"]).size().unstack(fill_value=0)
     return Table.of(
-        {"Patient": name} | _by_class(own) for name, own in counts[:_MAX_PATIENTS].iterrows()
+        {"Patient": name} | _by_class(row) for name, row in counts[:_MAX_PATIENTS].iterrows()
     )
 
 

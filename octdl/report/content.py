@@ -13,6 +13,8 @@ from octdl.data.labels.disease import Positive
 from octdl.evaluation.decisions import LevelResult
 from octdl.imaging.outlines import Outlines
 
+_LEFT_OUT = ["path", "patient", "reason"]
+
 
 class Mistake(NamedTuple):
     """A wrongly classified test B-scan. Its pixels stay in the cache."""
@@ -20,7 +22,7 @@ class Mistake(NamedTuple):
     unit: int
     predicted: int
     score: float
-    """For its own class."""
+    """The score for its true class."""
     source: tuple[str, int, int, int]
     """The cache entry, the frame, and the start and stop of its columns."""
     outlines: Outlines
@@ -85,11 +87,11 @@ class Cohort:
     classes: list[str]
     positive: Positive
     scans: pd.DataFrame
-    left_out_counts: dict[str, int]
-    left_out: pd.DataFrame
-    has_patients: bool
-    findings: pd.DataFrame | None
-    cache: Path
+    left_out_counts: dict[str, int] = field(default_factory=dict)
+    left_out: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_LEFT_OUT))
+    has_patients: bool = True
+    findings: pd.DataFrame | None = None
+    cache: Path = Path()
     secret: str
     """Keeps the patients' codes from following their ids."""
     reserved: Mapping[str, int] = field(default_factory=dict)
@@ -97,7 +99,9 @@ class Cohort:
     absent: Sequence[str] = ()
     """Methods that were asked for and have no finished fit."""
     overlap: str = ""
-    """For an exported model on new scans: what is known of their overlap with its study."""
+    """For scores that come from no study: what is known of their training patients."""
+    thresholds: str = ""
+    """For such scores, a sentence on where their thresholds come from."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,7 @@ _SCHEMES = {
     "holdout": "random holdout by {by} ({folds} per seed)",
     "leave_one_out": "leave-one-out cross-validation by {by}",
     "fixed": "the label table's own split",
+    "given": "the folds that came with the scores",
     "external": "testing an exported model",
 }
 

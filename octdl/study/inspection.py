@@ -1,6 +1,5 @@
 """`octdl inspect`: what is in the data, and what is wrong with it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -8,10 +7,9 @@ from pathlib import Path
 import pandas as pd
 
 from octdl.data.audit.findings import audit
-from octdl.data.bands import OpenBand
 from octdl.data.labels.disease import as_positive, disease_classes
-from octdl.data.labels.source import Source
-from octdl.data.layouts import layout_from
+from octdl.data.labels.source import Source, Table
+from octdl.data.layouts import Layout, make_layout
 from octdl.data.scans.loading import ScanLoader
 from octdl.data.scans.store import Store
 from octdl.errors import InputError
@@ -21,8 +19,10 @@ from octdl.progress import say
 from octdl.report.audit import write_inspection
 from octdl.report.summary import data_summary, disease_summary
 from octdl.scratch import scratch_for_scans
-from octdl.settings import checked
-from octdl.study.config.overrides import composed
+from octdl.search_path import ConfigDir, searching
+from octdl.study.config.compose import composed
+from octdl.study.config.job import job_from
+from octdl.study.config.overrides import Overrides
 from octdl.study.config.settings import JobSettings
 
 
@@ -34,33 +34,32 @@ class Inspection:
 
 
 def inspect(
-    data: str | PathLike[str],
+    data: Table,
     out: str | PathLike[str],
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     *,
+    config_dir: ConfigDir = None,
     pattern: str | None = None,
-    labels: str | PathLike[str] | None = None,
+    labels: Table | None = None,
 ) -> Inspection:
     """Write `inspect.html`, `scans.csv` and `findings.csv` to `out`. See `train`."""
-    config, folder = composed(overrides), Path(out)
-    roi, settings = config["method"].get("roi"), JobSettings.of(config)
-    band = (
-        checked(OpenBand, roi, "method.roi.")
-        if roi and roi.keys() == OpenBand.model_fields.keys()
-        else None
-    )
-    layout = layout_from(roi) if roi and not band else None
+    with searching(config_dir):
+        config, folder = composed(overrides), Path(out)
+        roi, settings = config["method"].get("roi"), JobSettings.of(config)
+        if roi and "kind" not in roi:  # its method's class says what it is
+            roi = getattr(job_from(config).method.settings, "roi", None)
+    layout = make_layout(roi) if isinstance(roi, dict | Layout) else None
     if (folder / "study.json").exists():
         raise InputError(f"{folder} has tables that inspect would overwrite. Choose another --out.")
-    table = settings.label_table(Source.of(data, pattern, labels), needs_files=False)
+    source, by_patient = Source.of(data, pattern, labels), settings.split.by == "patient"
+    table = settings.data.label_table(source, by_patient, needs_files=False)
     outputs = Outputs(folder, "inspect", [table.file])
     outputs.check_free(["inspect.html", "scans.csv", "findings.csv"])
     with scratch_for_scans(folder) as cache:
         store = Store(cache, settings.data.surface)
         loaded = ScanLoader(table.rows, store, settings.data).load(tolerant=True)
         findings = audit(loaded, table.unmatched)
-        if band:
-            layout = band.candidates(loaded.bscans)[0]
+        layout = layout and layout.candidates(loaded.bscans)[0]
         described = loaded.scans[["path", "frame", "patient", "label"]].join(loaded.originals)
         scans = described.join(loaded.scans[["area", "volume", "scanner"]])
         with outputs.replacing() as draft:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from octdl.data.splits.folds import SplitSettings, check_splits, groups_of, make_splits
+from octdl.data.splits.folds import SplitSettings, check_splits, group_names, make_splits
 from octdl.errors import InputError
 
 
@@ -45,7 +45,7 @@ def scans_of(labels_by_patient, frames=2):
 def test_every_fold_is_sound(extra, by, scheme, seed):
     scans = scans_of([*"aaabbbccc", *extra])
     splits = make_splits(scans, settings(by=by, scheme=scheme, folds=3), seed)
-    groups, times_tested = groups_of(scans, by), np.zeros(len(scans))
+    groups, times_tested = group_names(scans, by), np.zeros(len(scans))
     for _, split in splits.groupby("fold"):
         roles = groups.map(split.set_index("group")["role"])
         assert set(roles) == {"train", "val", "test"}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from octdl.evaluation import curves
-from octdl.evaluation.aggregation import has_one_label, mean_by_unit, numbered, units_by_level
+from octdl.evaluation.aggregation import group_ids, has_one_label, mean_by_unit, units_by_level
 from octdl.evaluation.decisions import decisions, results_by_level
 from octdl.evaluation.intervals import estimates
 from octdl.evaluation.tables import metric_table, operating_point_table
@@ -105,7 +105,7 @@ def test_one_class_leaves_auc_undefined():
 
 @given(st.lists(st.tuples(st.sampled_from([0, 3, 10**12]), st.integers(0, 9)), min_size=1))
 def test_rows_are_numbered_in_sorted_order(rows):
-    assert numbered(*np.array(rows).T).tolist() == [sorted(set(rows)).index(row) for row in rows]
+    assert group_ids(*np.array(rows).T).tolist() == [sorted(set(rows)).index(row) for row in rows]
 
 
 def test_areas_and_volumes_are_named_within_their_patient():

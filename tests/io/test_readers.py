@@ -15,7 +15,7 @@ def marked(dtype=np.uint8):
     return pixels
 
 
-def numbered(count):
+def group_ids(count):
     return np.broadcast_to(np.arange(count, dtype=np.uint8)[:, None, None], (count, 7, 11))
 
 
@@ -79,8 +79,8 @@ STACK_WRITERS = {
 @pytest.mark.parametrize("count", [3, 4, 31])
 @pytest.mark.parametrize("name", STACK_WRITERS)
 def test_stacks_keep_their_frames_in_order(tmp_path, name, count):
-    STACK_WRITERS[name](tmp_path / name, numbered(count))
-    np.testing.assert_array_equal(octdl.read(tmp_path / name).pixels, numbered(count))
+    STACK_WRITERS[name](tmp_path / name, group_ids(count))
+    np.testing.assert_array_equal(octdl.read(tmp_path / name).pixels, group_ids(count))
 
 
 @pytest.mark.parametrize("name", STACK_WRITERS)
@@ -94,10 +94,10 @@ def test_a_truncated_stack_is_refused_by_name(tmp_path, name, share):
 
 
 def test_a_folder_is_read_in_the_order_of_its_numbers(tmp_path):
-    for index, frame in enumerate(numbered(31)):
+    for index, frame in enumerate(group_ids(31)):
         Image.fromarray(frame).save(tmp_path / f"frame{index}.png")
     (tmp_path / "._frame0.png").write_text("left by macOS")
-    np.testing.assert_array_equal(octdl.read(tmp_path).pixels, numbered(31))
+    np.testing.assert_array_equal(octdl.read(tmp_path).pixels, group_ids(31))
 
 
 def test_a_hyperstack_is_refused(tmp_path):

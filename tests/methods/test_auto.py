@@ -10,20 +10,25 @@ from safetensors.torch import load_file, save_file
 from scipy.special import softmax
 
 import octdl
-from octdl.data.bands import Band, OpenBand, bulk_intensities
+from octdl.data.layouts import Band
 from octdl.data.scans.bscan import LabelledScans
-from octdl.methods.auto.calibration import calibration
+from octdl.data.scans.profile import fit_intensity
+from octdl.methods.auto.calibration import fit_scaling
 from octdl.methods.auto.encoders import middle_layer
-from octdl.methods.auto.method import Auto
-from octdl.methods.auto.plan import NO_HEAD, Plan, heads_left_out, rows_to_learn_from
-from octdl.study.config.overrides import composed
+from octdl.methods.auto.plan import NO_HEAD, heads_left_out, rows_to_learn_from
+from octdl.methods.modules import FromPixels
+from octdl.study.config.compose import composed
+from octdl.transforms import View
 
-OPEN = OpenBand(depth_px=None, width_px=None, tiles=None)
 SCORES = ["p_normal", "p_tumour"]
 
 
 def scans_of(tmp_path, *images):
     return stored(write_data(tmp_path, images, ["a"] * len(images)), tmp_path / "cache").scans
+
+
+def plain_tiles(band, scan):
+    return np.stack(band.cut(scan, [(roi, View()) for roi in band.rois(scan, 0)], (0, 255)))
 
 
 def test_auto_is_the_default():
@@ -35,7 +40,7 @@ def test_the_band_follows_a_tilted_surface_and_blacks_out_padding(tmp_path):
     image = np.where(rows >= 40 + columns // 2, tissue((200, 128), top=0), 5).astype(np.uint8)
     image[150:] = 255
     (scan,), band = scans_of(tmp_path, image), Band(depth_px=128, width_px=128, tiles=0)
-    pixels = next(band.views(scan, (0, 255), 1))[0]
+    pixels = plain_tiles(band, scan)[0]
     assert (pixels[:12] < 10).all()
     assert (pixels[20:55] > 100).all()
     assert pixels.max() < 255
@@ -49,29 +54,31 @@ def test_tiles_cover_the_scan_at_one_scale(tmp_path, width, lefts):
         scans_of(tmp_path, tissue((96, width))),
         Band(depth_px=48, width_px=100, tiles=0),
     )
-    tiles = band.fixed(scan, 0)
+    tiles = band.rois(scan, 0)
     assert [tile.left for tile in tiles] == lefts
-    assert next(band.views(scan, (0, 255), 1)).shape == (len(lefts), 48, 100)
+    assert plain_tiles(band, scan).shape == (len(lefts), 48, 100)
 
 
 @pytest.mark.parametrize(("thickness", "depth"), [(35, 48), (100, 128), (200, 256)])
 def test_the_band_is_planned_as_deep_as_the_signal(tmp_path, thickness, depth):
     image = tissue((400, 300), top=60)
     image[60 + thickness :] //= 10
-    (planned,) = OPEN.candidates(scans_of(tmp_path, image))
+    (planned,) = Band().candidates(scans_of(tmp_path, image))
     assert (planned.depth_px, planned.width_px) == (depth, min(2 * depth, 300))
 
 
 def test_scans_of_several_widths_are_tried_at_one_scale_and_stretched(tmp_path):
     scans = scans_of(tmp_path, *(tissue((96, width)) for width in (128, 128, 384)))
-    by_scale, stretched = OPEN.candidates(scans)
-    assert [len(band.fixed(scans[2], 0)) for band in (by_scale, stretched)] == [3, 1]
+    by_scale, stretched = Band().candidates(scans)
+    assert [len(band.rois(scans[2], 0)) for band in (by_scale, stretched)] == [3, 1]
 
 
 def test_a_glint_does_not_set_the_intensity_range(tmp_path):
     image = tissue().astype(np.uint16) * 4
     image[40, 40] = 65535
-    assert list(bulk_intensities(scans_of(tmp_path, image)).ranges.values()) == [(0, 1024)]
+    assert list(fit_intensity(scans_of(tmp_path, image), "percentiles").ranges.values()) == [
+        (0, 1024)
+    ]
 
 
 def test_the_layer_is_the_middle_one_with_patches_of_about_16_px():
@@ -80,14 +87,7 @@ def test_the_layer_is_the_middle_one_with_patches_of_about_16_px():
 
 def test_a_large_study_is_sampled_evenly_over_classes_and_patients(phantom, tmp_path):
     data = stored(phantom, tmp_path)
-    plan = Plan(
-        layer=0,
-        roi=Band(depth_px=64, width_px=80, tiles=0),
-        input_size=(32, 32),
-        most_tiles=32,
-        views=1,
-    )
-    kept = data.take(rows_to_learn_from(data, plan))
+    kept = data.take(rows_to_learn_from(data, np.full(len(data.scans), 2), 32))
     assert np.bincount(kept.labels).tolist() == [8, 8]
     assert len(set(zip(kept.units["patient"], kept.labels, strict=True))) == 16
 
@@ -107,8 +107,8 @@ def test_calibration_gives_the_probabilities_of_equally_common_classes():
     labels = rng.choice(3, 6000, p=[0.8, 0.15, 0.05])
     evidence = rng.normal(np.eye(3)[labels])  # these are the true logits under equal shares
     distorted = 2 * evidence + [1, 0, -1]
-    sharpness, offsets, _ = calibration(distorted, labels, np.arange(len(labels)))
-    found = softmax(sharpness * distorted + offsets, axis=1)
+    scale, offsets, _ = fit_scaling(distorted, labels, np.arange(len(labels)))
+    found = softmax(scale * distorted + offsets, axis=1)
     assert abs(found - softmax(evidence, axis=1)).mean() < 0.015
 
 
@@ -144,7 +144,7 @@ def test_validation_scores_come_from_heads_that_never_saw_the_patient(tmp_path):
 def test_its_written_plan_repeats_a_fit_and_a_rerun_encodes_nothing(phantom, tmp_path, monkeypatch):
     first = octdl.train(phantom, tmp_path, [*QUICK_AUTO, "fold=0", "name=first"]).predictions
     plan = next(tmp_path.rglob("plan.txt")).read_text(encoding="utf-8").split()
-    monkeypatch.delattr(Auto, "encode")
+    monkeypatch.setattr(FromPixels, "run", lambda *_, **__: pytest.fail("it encodes again"))
     both = octdl.train(phantom, tmp_path, [*QUICK_AUTO, *plan, "fold=0", "name=again"]).predictions
     np.testing.assert_array_equal(both.query("method == 'again'")[SCORES], first[SCORES])
     assert len(list(tmp_path.rglob("encoder-*"))) == 2

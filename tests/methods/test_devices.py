@@ -7,8 +7,8 @@ import torch
 from helpers import QUICK_AUTO, QUICK_RESNET
 
 import octdl
-from octdl.methods import hardware
-from octdl.methods.trainer import _usable_placement
+from octdl.training import hardware
+from octdl.training.trainer import _usable_placement
 
 pytestmark = pytest.mark.skipif(
     torch.cuda.is_available() or torch.mps.is_available(), reason="the machine has a real GPU"

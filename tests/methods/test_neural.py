@@ -1,6 +1,7 @@
 import gc
 import pickle
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +15,11 @@ from torch.nn.functional import cross_entropy
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.errors import InputError
-from octdl.methods import hardware, training
-from octdl.methods.base import Monitor
+from octdl.methods.base import FitContext
+from octdl.methods.neural import class_weights
 from octdl.study.config.job import make_job
+from octdl.training import hardware
+from octdl.training.classifier import OCTClassifier
 
 BOTH = pytest.mark.parametrize("quick", [QUICK_RESNET, QUICK_XCEPTION], ids=["resnet", "xception"])
 GPU = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
@@ -42,7 +45,7 @@ def fit(scans, tmp_path_factory):
             scans.take(np.arange(36)), scans.take(np.arange(36, 48)), "ab", positive=1, seed=0
         )
         logger = TensorBoardLogger(tmp_path_factory.mktemp("logs"), default_hp_metric=False)
-        method.fit(data, Monitor(logger, ignore))
+        method.fit(data, FitContext(Path(logger.log_dir), ignore, [logger]))
         events = EventAccumulator(logger.log_dir).Reload()
         curves = {tag: [e.value for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
         return method, data, curves
@@ -72,7 +75,7 @@ def test_a_saved_model_scores_alike_one_scan_at_a_time(fit, scans, tmp_path, qui
 
 def test_resnet_is_normalised_by_its_training_strips(fit):
     method, data, _ = fit(*QUICK_RESNET)
-    images = torch.cat(list(data.plain_training_images()))
+    images = torch.cat(list(data.prepared_dataset("train").plain_batches()))
     torch.testing.assert_close(method.network.mean, images.mean())
     torch.testing.assert_close(method.network.sd, images.std(correction=0))
 
@@ -82,8 +85,7 @@ def test_the_weights_with_the_lowest_balanced_validation_loss_are_kept(fit):
     method, data, curves = fit(*QUICK_RESNET, *unsteady, "method.patience=2")
     losses = curves["val/loss"]
     assert len(losses) == np.argmin(losses) + 3
-    batches = [data.on_after_batch_transfer(batch, 0) for batch in data.val_dataloader()]
-    images, labels = (torch.cat(parts) for parts in zip(*batches, strict=True))
+    images, labels = (torch.cat(parts) for parts in zip(*data.val_dataloader(), strict=True))
     logits = method.network.eval()(images)
     per_class = [cross_entropy(logits[labels == c], labels[labels == c]).item() for c in (0, 1)]
     assert np.mean(per_class) == pytest.approx(min(losses), abs=1e-5)
@@ -97,7 +99,7 @@ def test_the_rate_falls_on_the_fifth_bad_epoch(fit):
 
 
 def test_class_weights():
-    weights = training.class_weights(np.array([48_520, 69_415]))
+    weights = class_weights(np.array([48_520, 69_415]))
     np.testing.assert_allclose(weights, [1.215324, 0.849492], atol=1e-5)
 
 
@@ -184,10 +186,11 @@ def test_a_finished_fit_frees_its_tensors_without_the_garbage_collector(fit, mon
 
     def remember(module):
         (optimizer,), weight = module.trainer.optimizers, module.network.head.weight
-        moment, best = optimizer.state[weight]["exp_avg"], module.best_state["head.weight"]
-        held.extend(map(weakref.ref, (weight, moment, best, module.trainer.datamodule._resident)))
+        moment, best = optimizer.state[weight]["exp_avg"], module.trainer.callbacks[1]._best
+        image = next(iter(module.trainer.datamodule.datasets["train"]._cached.values()))
+        held.extend(map(weakref.ref, (weight, moment, best["network.head.weight"], image)))
 
-    monkeypatch.setattr(training.Training, "on_train_end", remember)
+    monkeypatch.setattr(OCTClassifier, "on_train_end", remember)
     gc.disable()
     try:
         fit(*QUICK_RESNET)
@@ -206,8 +209,8 @@ def test_an_unreachable_hub_is_asked_once_and_nothing_is_downloaded(monkeypatch)
     def unreachable(*_, **__):
         raise ConnectionError("no network")
 
-    monkeypatch.setattr("octdl.methods.backbones.try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr("octdl.methods.backbones.get_hf_file_metadata", unreachable)
+    monkeypatch.setattr("octdl.networks.backbones.try_to_load_from_cache", lambda *_, **__: None)
+    monkeypatch.setattr("octdl.networks.backbones.get_hf_file_metadata", unreachable)
     with pytest.raises(InputError, match=r"no network.*method\.weights"):
         make_job(["method=xception", "method.backbone=resnet18.a1_in1k"]).method.prepare()
 

@@ -2,7 +2,7 @@ import pytest
 import timm
 import torch
 
-from octdl.networks.backbone import BackboneClassifier
+from octdl.networks.backbones import BackboneClassifier
 from octdl.networks.resnet import StripResNet
 
 

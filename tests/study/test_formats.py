@@ -87,7 +87,12 @@ def test_only_todays_models_clip_hot_pixels(released):
     )
     for folder, highest in ((released / "models/scores", 5000), (new, np.sort(frame, None)[-2])):
         converter = octdl.load_model(folder).converter
-        assert next(converter.of_volume(octdl.Volume(frame), WHOLE)).scans[0].high == highest
+        assert (
+            next(converter.frames(WHOLE | {"file": octdl.Volume(frame)}, converter.reader("")))
+            .scans[0]
+            .high
+            == highest
+        )
 
 
 def test_a_released_study_takes_no_fits_that_would_use_other_frames(released, monkeypatch):

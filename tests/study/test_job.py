@@ -2,8 +2,8 @@ import pytest
 from hydra import compose, initialize
 
 from octdl.errors import InputError
+from octdl.study.config.compose import options
 from octdl.study.config.job import make_job
-from octdl.study.config.overrides import options
 
 
 @pytest.mark.parametrize(

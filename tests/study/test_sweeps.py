@@ -17,10 +17,10 @@ from octdl.data.scans import store
 from octdl.data.simulate import simulate
 from octdl.methods.handcrafted.contours import Contours
 from octdl.methods.neural import NeuralMethod
-from octdl.methods.training import Training
-from octdl.study.config.sweep import make_jobs
+from octdl.study.config.job import make_jobs
 from octdl.study.running import launching
 from octdl.study.storage.fits import Fits
+from octdl.training.classifier import OCTClassifier
 
 SWEEP = ["method=contours,dft", "seed=0,1", "split.folds=2"]
 
@@ -161,9 +161,9 @@ def test_an_interrupted_fit_ends_as_an_unbroken_one(phantom, tmp_path, monkeypat
 
     stops = [
         (
-            Training,
+            OCTClassifier,
             "on_train_batch_end",
-            lambda x: x._stale_checks == 2 and x.current_epoch == len(curves) - 1,
+            lambda x: x.current_epoch == len(curves) - 1,
         )
     ]
     stops += [(NeuralMethod, "save", bool)] * (not workers)  # after stopping early
@@ -172,9 +172,7 @@ def test_an_interrupted_fit_ends_as_an_unbroken_one(phantom, tmp_path, monkeypat
             interrupting(patch, *stop)
             octdl.train(phantom, tmp_path / "b", RECIPE)
         last = torch.load(next(tmp_path.glob("b/**/last.ckpt")), weights_only=True)
-        assert (
-            last["training"]["curves"] == curves[:epochs]
-        )  # the last epoch, which is not the best
+        assert last["callbacks"]["History"]["curves"] == curves[:epochs]  # not just the best epoch
     resumed = octdl.train(phantom, tmp_path / "b", [*RECIPE, f"data.workers={workers}"])
     pd.testing.assert_frame_equal(resumed.predictions, unbroken.predictions, check_exact=True)
     assert (

@@ -35,7 +35,7 @@ _MESSAGES = {
 
 def audit(loaded: ScanSet, unmatched: Unmatched) -> pd.DataFrame:
     """Return one row per finding, with `COLUMNS`, the most serious kinds first."""
-    scans, measured = loaded.scans, measurements_of(loaded.bscans)
+    scans, measured = loaded.scans, load_measurements(loaded.bscans)
     numbers = {x: measured["quality"][x] for x in QUALITY.names or () if not QUALITY[x].shape}
     metadata = pd.concat([scans, loaded.originals, pd.DataFrame(numbers)], axis=1)
     unreadable = loaded.unreadable.items()
@@ -51,7 +51,7 @@ def audit(loaded: ScanSet, unmatched: Unmatched) -> pd.DataFrame:
     return pd.DataFrame([blank | row for row in findings], columns=list(COLUMNS)).astype(str)
 
 
-def measurements_of(bscans: Sequence[Bscan]) -> np.ndarray:
+def load_measurements(bscans: Sequence[Bscan]) -> np.ndarray:
     fields, parts = ["circular", "upside_down", "quality"], []
     for volume, group in groupby(bscans, lambda bscan: bscan.stored):
         parts.append(repack_fields(volume.measurements()[fields])[[bscan.frame for bscan in group]])

@@ -19,7 +19,7 @@ _SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "los
 _STUDY_FOLDERS = ("cache", "fits", "report_figures", "earlier_results")
 
 
-def fields_of(pattern: str) -> list[str]:
+def pattern_fields(pattern: str) -> list[str]:
     return list(dict.fromkeys(name.lower() for name in re.findall(r"\{(\w+)\}", pattern)))
 
 

@@ -26,7 +26,7 @@ _Row = dict[str, Any]
 def refuse_bad_rows(
     file: Path, rows: pd.DataFrame, doubtful_labels: Mapping[str, str], needs_files: bool
 ) -> None:
-    """`doubtful_labels` has what is wrong with each."""
+    """Raise one error for all bad rows. `doubtful_labels` says what is wrong with each of those."""
     records = [row | {"order": n} for n, row in enumerate(rows.to_dict("records"))]
     filled = [name for name in ("split", "scanner") if (rows[name] != "").any()]
     problems = [(row, text) for row in records for text in _bad_cells(row, filled, needs_files)]
@@ -45,14 +45,14 @@ def bound(name: str, cell: str) -> int:
 
 
 def bounds_past(row: Mapping[str, Any], axis: str, length: int) -> Iterator[str]:
-    """What is wrong with a row's bounds for a scan of `length` frames or columns."""
+    """Yield what is wrong with a row's bounds for a scan of `length` frames or columns."""
     for name in (f"first_{axis}", f"last_{axis}"):
         if length <= row[name] != TO_THE_END:
             yield f"{name} is {row[name]}, but {row['path']} has {axis}s 0 to {length - 1}"
 
 
 def microns(cell: str) -> float:
-    """0 if the cell is no number. No pixel is thousands of microns, so a comma is decimal."""
+    """Parse a pixel size, or return 0. No pixel is thousands of microns, so a comma is decimal."""
     try:
         return float(re.sub(r"\s*[uμ]m$", "", identity(cell)).replace(",", "."))
     except ValueError:
@@ -80,7 +80,7 @@ def _bad_cells(row: _Row, filled: list[str], needs_files: bool) -> Iterator[str]
     for name in ("path", "patient", *filled):
         if not row[name]:
             yield f"{name} is blank"
-    if row["path"] and needs_files:
+    if row["path"] and needs_files and isinstance(row["file"], str):
         try:
             files_of(Path(row["file"]))
         except InputError as error:
@@ -100,7 +100,7 @@ def _bad_bounds(row: _Row) -> Iterator[str]:
 
 
 def _bad_parts(rows: list[_Row]) -> Iterator[tuple[_Row, str]]:
-    """Empty parts, and pixels listed twice, which could be both trained on and tested."""
+    """Find empty parts, and pixels listed twice, which could be both trained on and tested."""
     axes = (("first_frame", "last_frame"), ("first_column", "last_column"))
     parts_by_file = defaultdict(list)
     for row in rows:
@@ -110,7 +110,8 @@ def _bad_parts(rows: list[_Row]) -> Iterator[tuple[_Row, str]]:
             if part[first] > part[last]:
                 yield row, f"{first} is past {last}"
     for file, parts in parts_by_file.items():
-        if (folder := str(Path(file).parent)) in parts_by_file and not Path(file).is_dir():
+        folder = str(Path(file).parent) if isinstance(file, str) else None
+        if folder in parts_by_file and not Path(file).is_dir():
             other = parts_by_file[folder][0]["place"]
             yield parts[0], f"{parts[0]['path']} is also a frame of the folder in {other}"
         for a, b in combinations(parts, 2):

@@ -5,35 +5,51 @@ Cells are a DataFrame of strings. Its index says where each row is, for messages
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
-from octdl.data.labels.pattern import fields_of, matches
+from octdl.data.labels.pattern import matches, pattern_fields
 from octdl.data.labels.sheet import read_sheet
 from octdl.data.labels.spelling import name_key, patient_keys, title_key
 from octdl.errors import InputError, listing
+from octdl.io.volume import Volume, as_volume, is_in_memory
 
 BOUNDS = ("first_frame", "last_frame", "first_column", "last_column")
 SIZES = ("axial_um", "lateral_um")
 COLUMNS = ("path", "label", "patient", "area", "volume", "split", *BOUNDS, *SIZES, "scanner")
 KNOWN = (*COLUMNS, "exclude")
+IN_MEMORY = "\0scan"
 
 Unmatched = list[tuple[str, str]]
 """The path, if there is one, and what it lacks."""
 
 
+_IN_MEMORY = Path("the DataFrame")  # whose paths start from the working directory
+Table: TypeAlias = str | PathLike[str] | pd.DataFrame
+
+
 @dataclass(frozen=True)
 class Source:
-    """A label table or its folder; or a folder with a `pattern` and perhaps `labels`."""
+    """A label table or its folder, or a folder with a `pattern` and perhaps a table of `labels`."""
 
     data: Path
     pattern: str | None = None
     labels: Path | None = None
+    frame: pd.DataFrame | None = None
+    """A table in memory, which stands in for the file of `labels` or else of `data`."""
 
     @classmethod
-    def of(cls, data: Any, pattern: str | None = None, labels: Any = None) -> "Source":
+    def of(cls, data: Table, pattern: str | None = None, labels: Table | None = None) -> "Source":
+        if isinstance(data, pd.DataFrame):
+            return cls(_IN_MEMORY, pattern, None, data)
+        if not isinstance(data, str | PathLike):
+            raise InputError(f"A label table is a path or a DataFrame, not {type(data).__name__}.")
+        if isinstance(labels, pd.DataFrame):
+            return cls(Path(data), pattern, _IN_MEMORY, labels)
         return cls(Path(data), pattern, Path(labels) if labels else None)
 
     def __post_init__(self) -> None:
@@ -44,7 +60,7 @@ class Source:
 
     @property
     def file(self) -> Path:
-        """What to correct if something is wrong."""
+        """The table's file, which messages name."""
         if self.pattern or not self.data.is_dir():
             return self.labels or self.data
         found = label_tables_in(self.data)
@@ -57,7 +73,7 @@ class Source:
 
     @property
     def root(self) -> Path:
-        """What paths are relative to."""
+        """The folder that the table's paths start from."""
         return self.data if self.pattern else self.file.parent
 
 
@@ -69,7 +85,7 @@ def label_tables_in(folder: Path) -> list[Path]:
 def read_cells(
     source: Source, renamed: Mapping[str, str], tab: str | None, *, keep_unlisted: bool = False
 ) -> tuple[pd.DataFrame, Unmatched]:
-    """Columns that octdl knows get its names, and the others keep their titles.
+    """Read the cells. Columns that octdl knows get its names, and the others keep their titles.
 
     With `keep_unlisted`, a scan that matches the pattern but no row of the sheet gets blank cells.
     """
@@ -78,13 +94,13 @@ def read_cells(
             raise InputError(f"data.columns.{name} is no column of octdl's: {', '.join(KNOWN)}.")
     titles = {name: renamed.get(name, name) for name in KNOWN}
     if not source.pattern:
-        return _sheet_cells(source.file, titles, tab), []
+        return _table_cells(source, titles, tab), []
     found, strays = matches(source.data, source.pattern)
     unmatched = [(path, "The file does not match the pattern.") for path in strays]
     if not source.labels:
         return found, unmatched
-    fields = fields_of(source.pattern)
-    sheet = _sheet_cells(source.labels, {name: name for name in fields} | titles, tab)
+    fields = pattern_fields(source.pattern)
+    sheet = _table_cells(source, {name: name for name in fields} | titles, tab)
     joined, lonely = _joined(
         found, sheet, [name for name in fields if name in sheet], source.labels
     )
@@ -94,8 +110,46 @@ def read_cells(
     return joined, unmatched + lonely
 
 
-def _sheet_cells(file: Path, titles: Mapping[str, str], tab: str | None) -> pd.DataFrame:
-    header, body = read_sheet(file, titles.values(), tab)
+def _table_cells(source: Source, titles: Mapping[str, str], tab: str | None) -> pd.DataFrame:
+    """Scans in memory get a name under `path`, and go into the column `IN_MEMORY`."""
+    if source.frame is None:
+        return _named_columns(source.file, *read_sheet(source.file, titles.values(), tab), titles)
+    frame = source.frame
+    if any(frame.index.names) and set(frame.index.names).isdisjoint(frame.columns):
+        frame = frame.reset_index()
+    frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
+    header, rows = [str(title).strip() for title in frame], frame.astype(object).to_numpy()
+    holders = [n for n in range(len(header)) if any(map(is_in_memory, rows[:, n]))]
+    body = {k: list(map(_cell_text, row)) for k, row in zip(frame.index, rows, strict=True)}
+    cells = _named_columns(source.file, header, body, titles)
+    if holders[1:]:
+        raise InputError(f"Only one column may hold scans, not {[header[n] for n in holders]}.")
+    if holders:
+        given = cells["path"] if "path" in cells else pd.Series("", cells.index)
+        first: dict[int, tuple[str, Volume]] = {}  # the rows of one object share its name
+        scans: list[tuple[str, Volume | None]] = []
+        for key, name, cell in zip(frame.index, given, rows[:, holders[0]], strict=True):
+            if is_in_memory(cell):
+                name = name or (f"scan {key:06}" if isinstance(key, int) else f"scan {key}")
+                scans.append(first.setdefault(id(cell), (name, as_volume(cell))))
+            else:
+                scans.append((_cell_text(cell), None))
+        cells = cells.drop(columns=header[holders[0]], errors="ignore")
+        cells["path"], cells[IN_MEMORY] = map(list, zip(*scans, strict=True))
+    return cells
+
+
+def _cell_text(cell: Any) -> str:
+    """Convert a DataFrame's cell to the text that a spreadsheet would show."""
+    if is_in_memory(cell) or pd.isna(cell) is True:
+        return ""
+    is_whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
+    return str(int(cell) if is_whole else cell).strip()
+
+
+def _named_columns(
+    file: Path, header: list[str], body: Mapping[Any, list[str]], titles: Mapping[str, str]
+) -> pd.DataFrame:
     if long := [f"row {n}" for n, cells in body.items() if any(cells[len(header) :])]:
         raise InputError(
             f"These rows of {file} have more cells than the header's {len(header)}. "
@@ -138,9 +192,9 @@ def _joined(
             f"{', '.join(found[shared].iloc[0])}."
         )
     rows = pd.Index(sites).get_indexer(scans[known])
-    own = sheet.drop(columns=[*shared, "path"], errors="ignore").iloc[rows]
+    details = sheet.drop(columns=[*shared, "path"], errors="ignore").iloc[rows]
     joined = pd.concat(
-        [found[known].set_axis(own.index).reset_index(), own.reset_index(drop=True)], axis=1
+        [found[known].set_axis(details.index).reset_index(), details.reset_index(drop=True)], axis=1
     )
     unmatched = [(path, "No row of the sheet matches the file.") for path in found["path"][~known]]
     unmatched += [

@@ -90,7 +90,7 @@ def _patient_key(name: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(words)) or identity(name)
 
 
-def one_spelling(names: pd.Series, key: Callable[[str], str] = name_key) -> pd.Series:
+def unify_spelling(names: pd.Series, key: Callable[[str], str] = name_key) -> pd.Series:
     """Replace each name by the commonest of the spellings that share its `key`."""
     counts = Counter(names)
     chosen: dict[str, str] = {}
@@ -116,6 +116,6 @@ def is_ditto(cell: str) -> bool:
     return bool(_DITTO.fullmatch(identity(cell).rstrip(".")))
 
 
-def says_no(cell: str) -> bool:
+def is_no(cell: str) -> bool:
     """Return whether a cell is empty or a way to write no, as `N`, `0.0` and `FALSE` are."""
     return is_empty(cell) or all(map(_NO.fullmatch, identity(cell).rstrip(".").split(", ")))

@@ -11,15 +11,15 @@ import pandas as pd
 
 from octdl.data.labels.disease import healthy_classes
 from octdl.data.labels.row_checks import bound, is_error, microns, refuse_bad_rows
-from octdl.data.labels.source import BOUNDS, KNOWN, SIZES, Source, Unmatched, read_cells
+from octdl.data.labels.source import BOUNDS, IN_MEMORY, KNOWN, SIZES, Source, Unmatched, read_cells
 from octdl.data.labels.spelling import (
     identity,
     is_empty,
+    is_no,
     is_unknown,
     name_key,
-    one_spelling,
     patient_keys,
-    says_no,
+    unify_spelling,
 )
 from octdl.errors import InputError, listing, suggestion
 
@@ -36,7 +36,7 @@ class LabelTable:
     """The usable rows, in an order and spelling that do not depend on how the file is sorted."""
 
     rows: pd.DataFrame
-    """`COLUMNS`, with `place`, where the row is written, and `file`, where the scan is.
+    """`COLUMNS`, with the row's `place` and `line`, and the scan's path or `Volume` as `file`.
 
     `area` is blank throughout if the table names none.
     """
@@ -58,6 +58,10 @@ class LabelTable:
     def classes(self) -> list[str]:
         return sorted(self.rows["label"].unique())
 
+    def check_has_two_classes(self) -> None:
+        if len(self.classes) < 2:
+            raise InputError(f"{self.file} has only the class {self.classes[0]}; two are needed.")
+
     @property
     def unused_columns(self) -> list[str]:
         return list(self.other_columns.columns.drop("label"))
@@ -78,7 +82,7 @@ def read_label_table(
     needs_files: bool = True,
     needs_labels: bool = True,
 ) -> LabelTable:
-    """All bad rows are refused in one message."""
+    """Read and check a label table. All bad rows are refused in one message."""
     cells, unmatched = read_cells(source, columns, sheet, keep_unlisted=not needs_labels)
     file, has_patients = source.file, "patient" in cells
     for name, needed in {"path": True, "label": needs_labels, "patient": needs_patients}.items():
@@ -90,8 +94,9 @@ def read_label_table(
                 + (_NO_PATIENTS if name == "patient" else advice)
             )
     places, cells = list(cells.index), cells.reset_index(drop=True)
+    in_memory = cells.pop(IN_MEMORY).dropna() if IN_MEMORY in cells else ()
     named = {name_key(member) for members in classes.values() for member in members}
-    rows = _cleaned(cells, named).assign(place=places)
+    rows = _cleaned(cells, named).assign(place=places, line=cells.index)
     written = cells["label"][rows["label"] == ""] if "label" in cells else ()
     placeholders = sorted(set(written) - {""})
     if not has_patients:
@@ -102,7 +107,7 @@ def read_label_table(
     left_out["patient"] = left_out["patient"].mask(
         left_out["patient"].map(is_unknown).astype(bool), ""
     )
-    rows["split"] = rows["split"].map(identity).replace(_ROLE_SPELLINGS)
+    rows["split"] = as_roles(rows["split"])
     if needs_patients:
         _check_pending_tests(file, rows[unused & ~excluded], rows[~unused])
     if (rows := rows[~unused].copy()).empty:
@@ -111,6 +116,10 @@ def read_label_table(
     anonymous = (rows["label"] == "") & rows["patient"].map(is_unknown).astype(bool)
     rows["patient"] = rows["patient"].mask(anonymous, rows["path"])
     rows["file"] = located(source.root, rows["path"])
+    if len(in_memory):
+        rows["file"] = [in_memory.get(key, file) for key, file in rows["file"].items()]  # type: ignore[union-attr]
+        if (rows.groupby("path")["file"].nunique() > 1).any():
+            raise InputError("Different scans in memory have the same name under path.")
     refuse_bad_rows(file, rows, _doubtful_labels(rows["label"], named), needs_files)
 
     as_written = rows["patient"]
@@ -118,9 +127,9 @@ def read_label_table(
     rows = rows.drop(columns="exclude").assign(
         **{name: [bound(name, cell) for cell in rows[name]] for name in BOUNDS},
         **{name: rows[name].map(microns) for name in SIZES},
-        **{name: one_spelling(rows[name]) for name in ("label", "area", "volume")},
-        scanner=one_spelling(rows["scanner"], identity),
-        patient=one_spelling(as_written, patient_key),
+        **{name: unify_spelling(rows[name]) for name in ("label", "area", "volume")},
+        scanner=unify_spelling(rows["scanner"], identity),
+        patient=unify_spelling(as_written, patient_key),
     )
     respelt = dict(zip(as_written, rows["patient"], strict=True))
     rows["volume"] = rows["volume"].where(rows["volume"] != "", rows["path"])
@@ -136,8 +145,12 @@ def read_label_table(
     )
 
 
+def as_roles(cells: pd.Series) -> pd.Series:
+    return cells.map(identity).replace(_ROLE_SPELLINGS)
+
+
 def located(root: Path, paths: pd.Series) -> list[str]:
-    """Where each path leads. As on Windows and macOS, its case and Unicode form may be off."""
+    """Find each path's file. As on Windows and macOS, its case and Unicode form may be off."""
 
     @cache
     def entries(folder: Path) -> dict[str, list[Path]]:
@@ -156,7 +169,7 @@ def located(root: Path, paths: pd.Series) -> list[str]:
 
 
 def _check_pending_tests(file: Path, pending: pd.DataFrame, rows: pd.DataFrame) -> None:
-    """A test row that waits for its label already keeps its patient out of training."""
+    """Refuse to train on a patient who has a test row that still lacks its label."""
     if (waiting := pending["patient"][pending["split"] == "test"]).empty:
         return
     keys = patient_keys([*waiting, *rows["patient"]])
@@ -170,7 +183,7 @@ def _check_pending_tests(file: Path, pending: pd.DataFrame, rows: pd.DataFrame) 
 
 
 def _cleaned(cells: pd.DataFrame, named: set[str]) -> pd.DataFrame:
-    """octdl's own columns, with an empty string wherever a cell only stands for nothing.
+    """Return octdl's columns, with placeholders such as `N/A` made empty.
 
     `named` has the keys of the labels in `data.classes`, which always stand for something.
     """
@@ -191,18 +204,18 @@ def _cleaned(cells: pd.DataFrame, named: set[str]) -> pd.DataFrame:
     return rows.assign(
         path=rows["path"].str.strip('"').str.replace("\\", "/"),
         label=blanked("label", lambda cell: is_unknown(cell) and name_key(cell) not in real),
-        exclude=blanked("exclude", says_no),
+        exclude=blanked("exclude", is_no),
         **{name: blanked(name, is_unknown) for name in ("area", "volume", *SIZES)},
         **{name: blanked(name, is_empty) for name in ("split", "scanner", *BOUNDS)},
     )
 
 
 def _subgroup_names(cells: pd.Series) -> pd.Series:
-    return one_spelling(cells.mask(cells.isin(("nan", "NaN", "NA", "N/A", "n/a", "#N/A")), ""))
+    return unify_spelling(cells.mask(cells.isin(("nan", "NaN", "NA", "N/A", "n/a", "#N/A")), ""))
 
 
 def _doubtful_labels(labels: pd.Series, named: set[str]) -> dict[str, str]:
-    """Those that may or may not be a class, unless `data.classes` has `named` them, with why."""
+    """Say what is ambiguous about each label such as `tumour?`, unless it is `named` a class."""
     distinct = [label for label in labels.unique() if label]
     words = {key for key in map(name_key, distinct) if key != "0"}
     among_words = len(words) > 1 and not any(re.search(r"\d", key) for key in words)

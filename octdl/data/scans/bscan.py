@@ -8,26 +8,34 @@ from typing import Any
 import numpy as np
 
 from octdl.data.scans.store import StoredVolume, SurfaceSettings
+from octdl.errors import InputError
 from octdl.evaluation.aggregation import has_one_label
+from octdl.files import digest_of_value
 from octdl.imaging.intensity import Scale
 from octdl.imaging.padding import white_padding
+from octdl.imaging.surface import shows_tissue
 
 BLANK, NO_TISSUE, OTHER_SCALE = "blank", "no tissue", "intensities on another scale"
-
-
-def flaw_of(low: float, high: float, is_air: bool) -> str:
-    return BLANK if low == high else NO_TISSUE if is_air else ""
+_SAMPLED_SCANS = 128
 
 
 class MemoryVolume:
     """Frames in memory, to be scored once. Surfaces and features are worked out when asked for."""
 
     def __init__(
-        self, pixels: np.ndarray, ascans: np.ndarray | None, dtype: str, rule: SurfaceSettings
+        self,
+        pixels: np.ndarray,
+        ascans: np.ndarray | None,
+        dtype: str,
+        rule: SurfaceSettings,
+        looks_for_air: bool,
     ) -> None:
         self.shape, self.dtype = pixels.shape, dtype
         self.pixels, self.ascans = lambda: pixels, lambda: ascans
-        self.surface = cache(lambda frame: rule.found(pixels[frame]))
+        self.surface = cache(lambda frame: rule.find(pixels[frame]))
+        self.extremes = lambda: [
+            (float(x.min()), float(x.max()), looks_for_air and not shows_tissue(x)) for x in pixels
+        ]
         self.features: dict[Any, Any] = {}
 
 
@@ -89,9 +97,19 @@ class Bscan:
         return white & (self.has_tissue and not white[self.surface(), np.arange(self.width)].all())
 
 
+def hash_keys(scans: Sequence[Bscan]) -> np.ndarray:
+    """Return a random number for each scan, which is the same in every fold and study."""
+    return np.array([int(digest_of_value(scan.source)[:15], 16) for scan in scans])
+
+
+def sample_of(scans: Sequence[Bscan]) -> list[Bscan]:
+    """Return a sample of the scans, on which folds largely agree."""
+    return [scans[row] for row in hash_keys(scans).argsort()[:_SAMPLED_SCANS]]
+
+
 @dataclass(frozen=True)
 class LabelledScans:
-    """One side of a fold."""
+    """B-scans with their labels, such as the training set of a fold."""
 
     scans: Sequence[Bscan]
     labels: np.ndarray
@@ -101,12 +119,23 @@ class LabelledScans:
 
     @property
     def levels(self) -> list[str]:
-        """Those whose every unit has one label. Only for all of a study's B-scans."""
+        """The levels at which every unit has one label. It needs all of a study's B-scans."""
         return [level for level, units in self.units.items() if has_one_label(units, self.labels)]
 
     def take(self, rows: np.ndarray) -> "LabelledScans":
         units = {level: numbers[rows] for level, numbers in self.units.items()}
         return LabelledScans([self.scans[row] for row in rows], self.labels[rows], units)
+
+    def usable_for_training(self, classes: Sequence[str]) -> "LabelledScans":
+        """Drop the scans with a flaw, and refuse a class that this leaves empty."""
+        usable = self.take(np.flatnonzero([not scan.flaw for scan in self.scans]))
+        if missing := set(range(len(classes))) - set(usable.labels.tolist()):
+            flaws = {x.flaw for x in self.take(np.flatnonzero(self.labels == min(missing))).scans}
+            raise InputError(
+                f"No training scan of the class {classes[min(missing)]} can be used: "
+                f"{'; '.join(sorted(flaws))}. octdl inspect lists them."
+            )
+        return usable
 
     def joined(self, other: "LabelledScans") -> "LabelledScans":
         units = {level: np.r_[numbers, other.units[level]] for level, numbers in self.units.items()}

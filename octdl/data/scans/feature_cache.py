@@ -37,7 +37,11 @@ class FeatureCache:
     def table(self, scans: Sequence[Bscan]) -> pd.DataFrame:
         """One float32 row per scan."""
         if isinstance(scans[0].volume, MemoryVolume):
-            rows = in_parallel(self._held_row, scans) if scans[1:] else [self._held_row(scans[0])]
+            rows = (
+                in_parallel(self._in_memory_row, scans)
+                if scans[1:]
+                else [self._in_memory_row(scans[0])]
+            )
             return pd.DataFrame(np.array(rows, np.float32), columns=rows[0].index, copy=False)
         keys = [_key(scan) for scan in scans]
         by_file = defaultdict(list)
@@ -56,14 +60,14 @@ class FeatureCache:
         values = np.stack([self._rows[key] for key in keys])
         return pd.DataFrame(values, columns=self._names, copy=False)
 
-    def _held_row(self, scan: Bscan) -> pd.Series:
-        return _held(scan, self.recipe, lambda: self._compute(scan))
+    def _in_memory_row(self, scan: Bscan) -> pd.Series:
+        return _in_memory(scan, self.recipe, lambda: self._compute(scan))
 
 
 def _stored_rows(
     recipe: Any, features_of: Callable[[Bscan], pd.Series], scans: Sequence[Bscan]
 ) -> np.ndarray:
-    """Of scans that share a file, in which each row starts with its frame's number."""
+    """Read or compute the features of scans that share a cache file, with a row per frame."""
     file = _file(scans[0], recipe, _FRAMES_PER_FILE)
     stored = read_array(file)
     rows = {} if stored is None else {int(row[0]): row[1:] for row in stored}
@@ -79,9 +83,9 @@ def _stored_rows(
 def cached_array(
     scan: Bscan, recipe: Any, compute: Callable[[], np.ndarray], *, keep: bool = True
 ) -> np.ndarray:
-    """What `compute` returns for this scan and `recipe`. It joins the cache only if `keep`."""
+    """Return what `compute` gives for this scan and `recipe`, and cache it if `keep`."""
     if isinstance(scan.volume, MemoryVolume):
-        return _held(scan, recipe, compute)
+        return _in_memory(scan, recipe, compute)
     if (array := read_array(file := _file(scan, recipe))) is not None:
         return array
     array = compute()
@@ -90,8 +94,8 @@ def cached_array(
     return array
 
 
-def _held(scan: Bscan, recipe: Any, compute: Callable[[], _Value]) -> _Value:
-    """Kept with the frames, where the other folds of an ensemble find it."""
+def _in_memory(scan: Bscan, recipe: Any, compute: Callable[[], _Value]) -> _Value:
+    """Cache a value with the frames in memory, where an ensemble's other folds find it."""
     assert isinstance(scan.volume, MemoryVolume)
     key = str(recipe), scan.frame, scan.columns.start, scan.columns.stop
     if key not in scan.volume.features:

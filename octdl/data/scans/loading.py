@@ -1,8 +1,7 @@
 """From a label table's rows to B-scans in the store, all with one pixel size."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,18 @@ import pandas as pd
 
 from octdl.data.labels.row_checks import bounds_past
 from octdl.data.labels.source import COLUMNS, SIZES
-from octdl.data.scans.bscan import Bscan, flaw_of
+from octdl.data.scans.bscan import Bscan, LabelledScans
+from octdl.data.scans.geometry import Geometry, pixel_um_of
 from octdl.data.scans.profile import with_unusable_marked
-from octdl.data.scans.store import Store, StoredVolume
+from octdl.data.scans.store import Store
 from octdl.data.settings import DataSettings
 from octdl.errors import InputError, listing
+from octdl.evaluation.aggregation import units_by_level
 
 SCAN_COLUMNS = (
     *("path", "frame", "position", "first_column"),
     *("patient", "area", "volume", "label", "split", "scanner"),
 )
-
-_SAME_SIZE = 0.02  # pixel sizes this close are left as they are
-_MAX_ZOOM = 10
 
 
 @dataclass(frozen=True)
@@ -36,14 +34,18 @@ class ScanSet:
     """The common axial and lateral size, where any scan states one."""
     is_resampled: bool
     unreadable: dict[str, str]
-    """By path, why it cannot be read."""
+    """Why a scan cannot be read, by its path."""
+
+    def labelled(self, classes: list[str]) -> LabelledScans:
+        labels = pd.Index(classes).get_indexer(self.scans["label"])
+        return LabelledScans(self.bscans, labels, units_by_level(self.scans))
 
 
 class ScanLoader:
-    """Two steps, so that a study can refuse the wrong data before any scan is decoded."""
+    """Identifies the scans first and decodes them in `load`, so wrong data are refused early."""
 
     def __init__(self, rows: pd.DataFrame, store: Store, settings: DataSettings) -> None:
-        """Rows that come with a `digest` are a study's own, and need no file if they are stored."""
+        """Rows that come with a `digest` come from a study, and need no file if they are stored."""
         self._store, self._settings = store, settings
         readers = settings.readers(list(rows["scanner"].unique()))
         scans = rows.assign(digest=rows.get("digest", "")).drop_duplicates(["file", "scanner"])
@@ -80,7 +82,7 @@ class ScanLoader:
         failed = rows["entry"].map(lambda entry: isinstance(entry, InputError)).astype(bool)
         unreadable = {
             # Files of equal content fail once, under one of their names.
-            row["path"]: str(row["entry"]).replace(self._requests[row["digest"]][0], row["path"])
+            row["path"]: named_error(row["entry"], self._requests[row["digest"]][0], row["path"])
             for row in rows[failed].to_dict("records")
         }
         if unreadable and (failed.all() or not tolerant):
@@ -94,13 +96,13 @@ class ScanLoader:
 
         originals = _originals(rows)
         pixel_um = [_common(originals[name], getattr(self._settings, name)) for name in SIZES]
-        zooms = np.ones((len(rows), 2))
-        if self._settings.resample:
-            zooms = zooms_to(originals[list(SIZES)].to_numpy(), pixel_um, rows["path"])
-        wanted = [
-            (entry, zoomed_shape(entry.shape[1:], zoom))
-            for entry, zoom in zip(rows["entry"], zooms, strict=True)
+        common_um = pixel_um if self._settings.resample else [None, None]
+        records = rows.to_dict("records")
+        geometries = [
+            Geometry.of(x, x["entry"].shape[1:], pixel_um_of(x, x["entry"]), common_um)
+            for x in records
         ]
+        wanted = [(x["entry"], y.shape) for x, y in zip(records, geometries, strict=True)]
         distinct = list(dict.fromkeys(wanted))
         try:
             found = self._store.measured(distinct)
@@ -110,30 +112,31 @@ class ScanLoader:
             found = [replace(volume, has_ascans=False) for volume in found]
         volumes = dict(zip(distinct, found, strict=True))
 
-        axial_um = originals["axial_um"].fillna(0) / zooms[:, 0]
         by_row = [
-            _bscans(row, volumes[key], round(size, 6) or None)
-            for row, key, size in zip(rows.to_dict("records"), wanted, axial_um, strict=True)
+            x.bscans(volumes[key], slice(row["first_frame"], row["last_frame"] + 1), row["scanner"])
+            for x, row, key in zip(geometries, records, wanted, strict=True)
         ]
-        bscans = [bscan for own in by_row for bscan in own]
-        parents = rows.index.repeat([len(own) for own in by_row])
-        scans = rows.loc[parents].assign(frame=[bscan.frame for bscan in bscans])
+        bscans, parents = list(chain(*by_row)), rows.index.repeat(list(map(len, by_row)))
+        scans = rows.loc[parents].reset_index(drop=True).assign(frame=[x.frame for x in bscans])
         scans = scans.assign(position=scans["frame"] - scans["first_frame"])[list(SCAN_COLUMNS)]
-        scans, originals = (
-            scans.reset_index(drop=True),
-            originals.loc[parents].reset_index(drop=True),
-        )
-        bscans = with_unusable_marked(bscans, scans)
-        return ScanSet(scans, bscans, originals, pixel_um, bool((zooms != 1).any()), unreadable)
+        bscans, originals = with_unusable_marked(bscans, scans), originals.loc[parents]
+        is_resampled = any(geometry.is_resampled for geometry in geometries)
+        originals = originals.reset_index(drop=True)
+        return ScanSet(scans, bscans, originals, pixel_um, is_resampled, unreadable)
+
+
+def named_error(error: Exception, scan: Any, path: str) -> str:
+    """Return an error's message, with the scan named by its `path` in the label table."""
+    text = str(error).replace(scan, path) if isinstance(scan, str) else str(error)
+    return text if path in text else f"{path}: {text}"
 
 
 def _originals(rows: pd.DataFrame) -> pd.DataFrame:
-    """A size in the label table overrides the file's."""
     return pd.DataFrame(
         {
             "height": (entry := row["entry"]).shape[1],
             "width": min(row["last_column"] + 1, entry.shape[2]) - row["first_column"],
-            **{name: row[name] or getattr(entry, name) or np.nan for name in SIZES},
+            **dict(zip(SIZES, pixel_um_of(row, entry), strict=True)),
             "format": entry.format,
             "dtype": entry.dtype,
         }
@@ -142,43 +145,9 @@ def _originals(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _common(sizes_um: pd.Series, wanted: float | None) -> float | None:
-    """The median of the known sizes, and the coarser one at a tie."""
+    """Return the median of the known sizes, and the coarser one at a tie."""
     median = sizes_um.quantile(0.5, interpolation="higher")
     return wanted or (None if np.isnan(median) else round(float(median), 6))
-
-
-def zooms_to(
-    sizes_um: np.ndarray, pixel_um: list[float | None], paths: Sequence[str]
-) -> np.ndarray:
-    zooms = np.nan_to_num(sizes_um / np.array(pixel_um, float), nan=1)
-    if (extreme := (np.maximum(zooms, 1 / zooms) > _MAX_ZOOM).any(axis=1)).any():
-        raise InputError(
-            f"These scans' pixel sizes are over {_MAX_ZOOM} times off the common {pixel_um} µm. "
-            "Correct axial_um and lateral_um, or set data.resample=false:"
-            + listing(list(compress(paths, extreme)))
-        )
-    return np.where(abs(zooms - 1) > _SAME_SIZE, zooms, 1)
-
-
-def zoomed_shape(shape: tuple[int, ...], zoom: np.ndarray) -> tuple[int, ...]:
-    return tuple(max(round(side * factor), 1) for side, factor in zip(shape, zoom, strict=True))
-
-
-def zoomed_columns(row: Mapping[str, Any], width: int, original_width: int) -> slice:
-    zoom = width / original_width
-    start = min(round(row["first_column"] * zoom), width - 1)
-    return slice(start, max(round((row["last_column"] + 1) * zoom), start + 1))
-
-
-def _bscans(row: dict, volume: StoredVolume, axial_um: float | None) -> list[Bscan]:
-    columns = zoomed_columns(row, volume.shape[2], row["entry"].shape[2])
-    measured = volume.measurements()[["low", "high", "is_air"]].tolist()
-    frames = range(volume.shape[0])[row["first_frame"] : row["last_frame"] + 1]
-    return [
-        Bscan(volume, n, columns, axial_um, row["scanner"], low, high, flaw_of(low, high, is_air))
-        for n in frames
-        for low, high, is_air in [measured[n]]
-    ]
 
 
 def _check_bounds(rows: pd.DataFrame) -> None:
@@ -193,9 +162,9 @@ def _check_bounds(rows: pd.DataFrame) -> None:
 
 
 def _check_pixel_types(rows: pd.DataFrame) -> None:
-    for _, own in rows.groupby("scanner"):
+    for _, group in rows.groupby("scanner"):
         examples = {}
-        for path, volume in zip(own["path"], own["entry"], strict=True):
+        for path, volume in zip(group["path"], group["entry"], strict=True):
             kind = "32-bit or floating-point" if volume.dtype == "float32" else "8- or 16-bit"
             examples["raw fringes" if volume.has_ascans else f"{kind} pixels"] = path
         if len(examples) > 1:

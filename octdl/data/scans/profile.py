@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from octdl.data.scans.bscan import NO_TISSUE, OTHER_SCALE, Bscan
+from octdl.data.scans.bscan import NO_TISSUE, OTHER_SCALE, Bscan, sample_of
 from octdl.imaging.intensity import IntensityMap, usual_extremes
 from octdl.settings import Settings
 
@@ -16,14 +17,33 @@ _MAX_GAIN = 2.5  # two bits more or less make a factor of 4
 _MAX_DIMMING = 8  # of 8-bit pixels, which are no other bit depth in disguise
 _BRIGHTEST_AIR = 0.6  # of the intensity range
 
+IntensityRule = Literal["extremes", "percentiles"]
+
+
+def fit_intensity(scans: Sequence[Bscan], rule: IntensityRule) -> IntensityMap:
+    """Find the values that stand for black and white, for each scanner and pixel type.
+
+    `extremes` takes the scans' lowest and highest values. `percentiles` takes round numbers around
+    the 1st and 99.9th, so that a few glints do not leave the tissue dark.
+    """
+    if rule == "extremes":
+        return IntensityMap.fit((scan.scale, scan.low, scan.high) for scan in scans)
+    ranges = {}
+    for scale in dict.fromkeys(scan.scale for scan in scans):
+        group = [scan for scan in scans if scan.scale == scale]
+        each = [np.percentile(scan.pixels()[::2, ::4], [1, 99.9]) for scan in sample_of(group)]
+        low, high = np.median(each, axis=0).tolist()
+        ranges[scale] = (low, high) if low < high else (group[0].low, group[0].high)
+    return IntensityMap(ranges).rounded()
+
 
 class ScanProfile(Settings):
-    """The defaults assume nothing."""
+    """What a study's scans have in common. Its defaults accept any scan."""
 
-    intensity: dict[str, tuple[float, float]] = {}  # noqa: RUF012
+    intensity: dict[str, tuple[float, float]] = {}
     highest_low: float = 1
     lowest_high: float = 0
-    """The extremes of single frames, on the scale of `intensity`."""
+    """`highest_low` and `lowest_high` are extremes of single frames, on a scale of 0 to 1."""
     sizes_known: bool = False
     has_ascans: bool | None = None
     always_tissue: bool = False
@@ -34,7 +54,7 @@ class ScanProfile(Settings):
     def of_intensities(cls, bscans: Sequence[Bscan]) -> "ScanProfile":
         if not (usable := [scan for scan in bscans if not scan.flaw]):
             return cls()
-        mapping = IntensityMap.fit((scan.scale, scan.low, scan.high) for scan in usable)
+        mapping = fit_intensity(usable, "extremes")
         lows, highs = usual_extremes(*np.transpose([_extremes(x, mapping) for x in usable]))
         return cls(intensity=mapping.to_json(), highest_low=lows.max(), lowest_high=highs.min())
 
@@ -70,7 +90,7 @@ class ScanProfile(Settings):
         )
 
     def is_on_another_scale(self, scan: Bscan) -> bool:
-        """As 12 bits are beside 16, or values from 0 to 1 beside decibels."""
+        """Whether its values are as far off as 12 bits are from 16, or 0 to 1 from decibels."""
         low, high = _extremes(scan, self.mapping)
         if high < 0 or low > 1:
             return True
@@ -98,15 +118,15 @@ def with_unusable_marked(bscans: list[Bscan], scans: pd.DataFrame) -> list[Bscan
 
 
 def with_intensity_flaws(bscans: Sequence[Bscan], typical: ScanProfile) -> list[Bscan]:
-    """With `OTHER_SCALE` for those that are on one, and without `NO_TISSUE` for bright ones."""
+    """Mark the scans on another scale, and clear `NO_TISSUE` from those too bright to be air."""
 
-    def judged(scan: Bscan) -> Bscan:
+    def marked(scan: Bscan) -> Bscan:
         if scan.flaw == NO_TISSUE and not typical.is_dark(scan):
             scan = replace(scan, flaw="")
         is_foreign = not scan.flaw and typical.is_on_another_scale(scan)
         return replace(scan, flaw=OTHER_SCALE) if is_foreign else scan
 
-    return list(map(judged, bscans)) if typical.intensity else list(bscans)
+    return list(map(marked, bscans)) if typical.intensity else list(bscans)
 
 
 def _extremes(scan: Bscan, mapping: IntensityMap) -> tuple[float, float]:

@@ -4,11 +4,14 @@ Entries are named after the content of their file and the settings that made the
 or setting leaves every other entry valid. One that is damaged, or that other code made, is rebuilt.
 """
 
+import atexit
 import mmap
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any, Literal
 
 import numpy as np
@@ -30,30 +33,32 @@ from octdl.imaging.intensity import with_finite_values, without_hot_pixels
 from octdl.imaging.otsu import surface_of, tissue_mask
 from octdl.imaging.polar import looks_circular
 from octdl.imaging.quality import QUALITY, looks_upside_down, quality
-from octdl.imaging.resampling import resampled
+from octdl.imaging.resampling import resample_frames
 from octdl.imaging.surface import Surface, shows_tissue, trace_surface
-from octdl.io.readers import files_of, format_of, read_scan
+from octdl.io.readers import Scan, files_of, read_scan
 from octdl.io.settings import ReaderSettings
-from octdl.io.volume import check_size
+from octdl.io.volume import Volume, check_size
 from octdl.progress import in_parallel
+from octdl.scratch import scratch_for_scans
 from octdl.settings import Settings
 
 CACHE_TAG = "CACHEDIR.TAG"
 """Marks the folder as a cache, for backup programs and for octdl's search for scans."""
 
 _TAG_SIGNATURE = "Signature: 8a477f597d28d172789f06886806bc55\n"
+_Request = tuple[Scan, ReaderSettings]
 _CODE = ("io/*.py", "imaging/*.py", "data/scans/store.py")
 
 
 class SurfaceSettings(Settings):
-    rule: Literal["path", "otsu"]
-    smooth_px: PositiveInt
-    opening_px: PositiveInt
-    min_object_px: NonNegativeInt
-    median_px: PositiveInt
+    rule: Literal["path", "otsu"] = "path"
+    smooth_px: PositiveInt = 21
+    opening_px: PositiveInt = 1
+    min_object_px: NonNegativeInt = 500
+    median_px: PositiveInt = 69
 
-    def found(self, bscan: np.ndarray, traced: Surface | None = None) -> tuple[np.ndarray, bool]:
-        """The surface by this rule, and whether there is tissue. `traced` saves work."""
+    def find(self, bscan: np.ndarray, traced: Surface | None = None) -> tuple[np.ndarray, bool]:
+        """Return the surface by this rule, and whether there is tissue. `traced` saves work."""
         if self.rule == "otsu":
             mask = tissue_mask(bscan, **self.model_dump(exclude={"rule", "median_px"}))
             return surface_of(mask, self.median_px), bool(mask.any())
@@ -90,9 +95,13 @@ class StoredVolume:
         return _mapped(self.file("pixels"), self.shape, np.dtype(self.dtype))
 
     def surface(self, frame: int) -> tuple[np.ndarray, bool]:
-        """Its rows, and whether there is tissue."""
+        """Return the surface's rows, and whether there is tissue."""
         record = self.measurements()[frame]
         return record["surface"], bool(record["has_tissue"])
+
+    def extremes(self) -> list[tuple[float, float, bool]]:
+        """Return each frame's lowest and highest value, and whether it shows only air."""
+        return self.measurements()[["low", "high", "is_air"]].tolist()
 
     def measurements(self) -> np.ndarray:
         """One record per frame, as in `_measurements_dtype`."""
@@ -112,18 +121,26 @@ class Store:
         self._index = read_cached_json(self._index_file) or {}
         self._entries: dict[str, tuple[StoredVolume, str]] = {}
 
-    def digests(self, scans: Sequence[tuple[str, ReaderSettings]]) -> list[str]:
-        """The name of each scan's entry. Only new and touched files are read."""
+    def digests(self, scans: Sequence[_Request]) -> list[str]:
+        """Return the name of each scan's entry. Only new and touched files are read."""
 
-        def digest(scan: tuple[str, ReaderSettings]) -> str:
+        def content_digest(scan: Scan) -> str:
+            if isinstance(scan, Volume):
+                return scan.digest()
             try:
-                files = files_of(Path(scan[0]))
-                if (stamp := digest_of_value([scan[0], marks_of(files)])) not in self._index:
+                files = files_of(Path(scan))
+                if (stamp := digest_of_value([str(scan), marks_of(files)])) not in self._index:
                     self._index[stamp] = digest_of_value([digest_of_file(file) for file in files])
+                return self._index[stamp]
             except (InputError, OSError):  # reading will fail too, and say why
-                return digest_of_value(scan[0])
-            stated = scan[1].model_dump(exclude_defaults=True)
-            return digest_of_value([self._index[stamp], stated]) if stated else self._index[stamp]
+                return digest_of_value(str(scan))
+
+        def digest(request: _Request) -> str:
+            content, stated = (
+                content_digest(request[0]),
+                request[1].model_dump(exclude_defaults=True),
+            )
+            return digest_of_value([content, stated]) if stated else content
 
         return in_parallel(digest, scans, "Checking scans")
 
@@ -139,13 +156,17 @@ class Store:
             self._entries[digest] = volume, code
         return is_whole
 
+    def volume(self, digest: str, settings: ReaderSettings) -> Volume:
+        """Return an entry that it holds, which was read with `settings`."""
+        entry = self._entries[digest][0]
+        sizes = entry.axial_um, entry.lateral_um
+        return Volume(entry.pixels(), *sizes, entry.ascans(), settings=settings)
+
     def is_current(self, digest: str) -> bool:
         return self.holds(digest) and self._entries[digest][1] == self._code
 
-    def decoded(
-        self, scans: Mapping[str, tuple[str, ReaderSettings] | None]
-    ) -> dict[str, StoredVolume | InputError]:
-        """By digest, each scan's entry or why it cannot be read.
+    def decoded(self, scans: Mapping[str, _Request | None]) -> dict[str, StoredVolume | InputError]:
+        """Return each scan's entry by its digest, or why it cannot be read.
 
         Only entries that are not current are decoded. None stands for a scan whose file is gone,
         and whose entry the store holds.
@@ -167,7 +188,7 @@ class Store:
     def measured(
         self, wanted: Sequence[tuple[StoredVolume, tuple[int, ...]]]
     ) -> list[StoredVolume]:
-        """Each entry with frames of that shape, resampled if need be, and with its measurements."""
+        """Resample each entry to frames of the wanted shape, and find its surfaces."""
 
         def made_here(source: StoredVolume, volume: StoredVolume) -> list[Path]:
             measurements = volume.file(self._surfaces.name)
@@ -183,7 +204,7 @@ class Store:
         return [volume for _, volume in pairs]
 
     def _are_whole(self, arrays: list[Path]) -> bool:
-        """They are read only if they have been touched since they were last found whole."""
+        """Check the arrays, reading only those touched since they were last found whole."""
         try:
             stamp = _stamp(arrays)
         except FileNotFoundError:
@@ -193,22 +214,29 @@ class Store:
         return stamp in self._index
 
 
+@cache
+def temporary_cache() -> Path:
+    """Return a private folder for a store, which is removed when this process ends."""
+    atexit.register((stack := ExitStack()).close)
+    folder = stack.enter_context(scratch_for_scans(Path(gettempdir())))
+    folder.chmod(0o700)
+    return folder
+
+
 def _stamp(files: list[Path]) -> str:
     return digest_of_value(marks_of(files))
 
 
 def _about_file(folder: Path, digest: str) -> Path:
-    """It is written last, so it vouches for the arrays."""
+    """An entry's description is written last, so it vouches for the arrays."""
     return folder / "about" / f"{digest}.json"
 
 
-def _decode(
-    surfaces: Path, request: tuple[str, tuple[str, ReaderSettings]]
-) -> StoredVolume | InputError:
+def _decode(surfaces: Path, request: tuple[str, _Request]) -> StoredVolume | InputError:
     """Store the scan's arrays, and then what they are."""
     folder, (digest, (scan, settings)) = surfaces.parent, request
     try:
-        volume = read_scan(Path(scan), settings)
+        volume = read_scan(scan, settings)
     except InputError as error:
         return error
     if volume.ascans is not None:
@@ -219,7 +247,7 @@ def _decode(
         **{name: getattr(volume, name) for name in ("axial_um", "lateral_um", "has_burnt_in_text")},
         "shape": pixels.shape,
         "dtype": pixels.dtype.name,
-        "format": format_of(files_of(Path(scan))[0]),
+        "format": volume.format or "array",
         "has_ascans": volume.ascans is not None,
         "had_hot_pixels": pixels is not as_read,
     }
@@ -236,11 +264,11 @@ def _reshaped(volume: StoredVolume, shape: tuple[int, ...]) -> StoredVolume:
 
 
 def _measure_entry(surface: SurfaceSettings, pair: tuple[StoredVolume, StoredVolume]) -> None:
-    """The second entry, which is resampled from the first unless it exists."""
+    """Measure the second entry, after resampling it from the first if it is missing."""
     source, volume = pair
     for kind, frames in (("ascans", source.ascans()), ("pixels", source.pixels())):
         if frames is not None and volume != source and not is_whole_array(volume.file(kind)):
-            write_array(volume.file(kind), resampled(frames, volume.shape[1:]))
+            write_array(volume.file(kind), resample_frames(frames, volume.shape[1:]))
     write_array(volume.file(volume.surfaces.name), _measure(surface, volume.pixels()))
 
 
@@ -248,7 +276,7 @@ def _measure(surface: SurfaceSettings, pixels: np.ndarray) -> np.ndarray:
     measurements = np.zeros(len(pixels), _measurements_dtype(pixels.shape[2]))
     for frame, bscan in enumerate(pixels):
         traced, record = trace_surface(bscan), measurements[frame]
-        record["surface"], record["has_tissue"] = surface.found(bscan, traced)
+        record["surface"], record["has_tissue"] = surface.find(bscan, traced)
         record["is_air"] = not shows_tissue(bscan, traced)
         record["low"], record["high"] = bscan.min(), bscan.max()
         record["quality"] = quality(bscan, record["surface"], traced)
@@ -266,7 +294,7 @@ def _measurements_dtype(width: int) -> np.dtype:
 
 
 def storable(pixels: np.ndarray) -> np.ndarray:
-    """8- and 16-bit pixels in their type and others as finite float32."""
+    """Keep 8- and 16-bit pixels in their type, and turn others into finite float32."""
     if pixels.dtype.kind not in "ui" or pixels.itemsize > 2:
         pixels = with_finite_values(pixels.astype(np.float32))
     return np.ascontiguousarray(pixels, pixels.dtype.name)

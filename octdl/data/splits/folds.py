@@ -24,13 +24,13 @@ _HadRole = Callable[[int, str], np.ndarray]
 
 
 class SplitSettings(Settings):
-    by: Literal["patient", "area", "volume", "bscan"]
-    scheme: Literal["kfold", "holdout", "leave_one_out"] | None
-    folds: PositiveInt
-    test_fraction: Fraction
-    val_fraction: Annotated[float, Field(ge=0, lt=1)]
-    train_per_class: PositiveInt | None
-    test_scanner: str | None
+    by: Literal["patient", "area", "volume", "bscan"] = "patient"
+    scheme: Literal["kfold", "holdout", "leave_one_out"] | None = None
+    folds: PositiveInt = 5
+    test_fraction: Fraction = 0.2
+    val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.15
+    train_per_class: PositiveInt | None = None
+    test_scanner: str | None = None
 
     @model_validator(mode="after")
     def _only_holdout_has_a_training_size(self) -> Self:
@@ -53,7 +53,7 @@ class SplitSettings(Settings):
         return on_scanner
 
 
-def groups_of(scans: pd.DataFrame, by: str) -> pd.Series:
+def group_names(scans: pd.DataFrame, by: str) -> pd.Series:
     """Return the name of each row's group. Areas and volumes are named within their patient."""
     if by == "patient":
         return scans["patient"]
@@ -98,7 +98,7 @@ def make_splits(
     Groups that appear in an `earlier` table of splits keep their roles.
     """
     scans, links = _drop_reserved(scans, settings, links)
-    groups, links = groups_of(scans, settings.by), links if settings.by == "patient" else ()
+    groups, links = group_names(scans, settings.by), links if settings.by == "patient" else ()
     if settings.scheme_for(scans) == "fixed":
         _check_links(_given_roles(scans, groups, settings.by), links, "The split column")
     roots = _link_roots(groups.drop_duplicates(), links, earlier)
@@ -123,7 +123,7 @@ def _assign_roles(
     earlier: pd.DataFrame | None,
 ) -> pd.DataFrame:
     """Split the blocks, then give each the role of its root, so that links move nobody else."""
-    groups, testable = groups_of(scans, settings.by), settings.is_testable(scans)
+    groups, testable = group_names(scans, settings.by), settings.is_testable(scans)
     presence = scans[testable].groupby([blocks[testable], "label"]).size().unstack(fill_value=0) > 0
     has_class, itself = presence.to_numpy(), np.arange(len(presence))
     root = presence.index.get_indexer(presence.index.map(roots))
@@ -176,7 +176,7 @@ def check_splits(
             f"with one who is. Choose a new --out:{listing(used)}"
         )
     by, (scans, links) = settings.by, _drop_reserved(scans, settings, links)
-    members = pd.DataFrame({"group": groups_of(scans, by), "label": scans["label"]})
+    members = pd.DataFrame({"group": group_names(scans, by), "label": scans["label"]})
     members = members.drop_duplicates()
     too_few = f"There are too few {by}s ({members['group'].nunique()}) for this split"
     for fold, split in splits.groupby("fold"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +10,32 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from octdl.data.bands import bulk_intensities
-from octdl.data.crops import network_input
 from octdl.data.datamodule import FoldDataModule
-from octdl.data.scans.bscan import Bscan, LabelledScans
+from octdl.data.scans.bscan import Bscan, LabelledScans, hash_keys
+from octdl.data.scans.profile import fit_intensity
 from octdl.errors import InputError
-from octdl.evaluation.aggregation import balanced_weights
 from octdl.files import write_json, write_text
-from octdl.methods.auto.calibration import calibration
+from octdl.methods.auto import plan as planning
+from octdl.methods.auto.calibration import fit_scaling
+from octdl.methods.auto.datamodule import PatchDataModule
 from octdl.methods.auto.encoders import Encoders
-from octdl.methods.auto.plan import (
-    NO_HEAD,
-    AutoSettings,
-    candidate_plans,
-    heads_left_out,
-    rows_to_learn_from,
-)
+from octdl.methods.auto.plan import NO_HEAD, AutoSettings
 from octdl.methods.auto.scorer import Fitted, PatchScorer
-from octdl.methods.auto.training import Examples, HeadTraining
-from octdl.methods.backbones import Backbone
-from octdl.methods.base import Graph, Method, Monitor
+from octdl.methods.base import FitContext, Graph, Method
 from octdl.methods.bundle import GRAPH
-from octdl.methods.hardware import plain_float32
-from octdl.methods.modules import FromPixels, save_weights
-from octdl.methods.scorer import DIVERGED, Scores
-from octdl.methods.trainer import build_trainer, device_of, run_trainer
-from octdl.networks.detectors import Heads
+from octdl.methods.modules import FromPixels, fit_network, save_weights
+from octdl.methods.rois import DIVERGED
+from octdl.methods.scorer import Scores
+from octdl.networks.backbones import Backbone
+from octdl.networks.detectors import Ensemble, Heads
 from octdl.progress import ProgressCallback, progress_between, say
+from octdl.training.classifier import warmup_cosine
+from octdl.training.hardware import plain_float32
+from octdl.training.trainer import device_of
+from octdl.transforms import Augment, View, draw_views
 
-_TILES_AT_ONCE = 6
 _TILES_FOR_MOMENTS = 64
+_LABEL_SMOOTHING = _WEIGHT_DECAY = 0.05
 
 
 class Auto(PatchScorer, Method[AutoSettings]):
@@ -60,62 +57,57 @@ class Auto(PatchScorer, Method[AutoSettings]):
         if "dinov2" not in settings.backbone:
             self.citation = ""
         self.is_calibrated = settings.calibrate
-        self.summary += ", calibrated on the patients that each left out" * settings.calibrate
+        if settings.calibrate:
+            self.summary += ", calibrated on the patients that each left out"
+
+    def code_sources(self) -> list[Any]:
+        return [type(self), *self._encoders.backbone.code_sources()]
 
     def prepare(self) -> None:
         super().prepare()
         if self.settings.weights and self.settings.weights.is_dir():
             raise InputError("For method=auto, method.weights is a file of the backbone's weights.")
         side_px = 8 * self._encoders.stride_px
-        self._encoders.started(self.settings.input_size or (side_px, side_px))
+        self._encoders.pretrained(self.settings.input_size or (side_px, side_px))
 
-    def fit(self, data: FoldDataModule, monitor: Monitor) -> None:
+    def fit(self, data: FoldDataModule, context: FitContext) -> None:
+        settings, encoders = self.settings, self._encoders
         self._device, self.class_count = device_of(self.trainer_arguments), len(data.classes)
-        # The heads hold each other's patients out, so the validation side can teach too.
+        # The heads hold each other's patients out, so the validation scans can teach too.
         known = data.train.joined(data.val)
-        left_out = heads_left_out(known, self.settings.heads, data.seed)
+        left_out = planning.heads_left_out(known, settings.heads, data.seed)
         self._validating = left_out[len(data.train.scans) :]
         usable = np.flatnonzero([not scan.flaw for scan in known.scans])
         known, left_out = known.take(usable), left_out[usable]
-
-        layer, stride_px = self._encoders.layer, self._encoders.stride_px
-        plans = candidate_plans(self.settings, known.scans, layer, stride_px, self._device.type)
-        intensity, tried = bulk_intensities(known.scans).to_json(), []
-        for number, plan in enumerate(plans):
-            rows = rows_to_learn_from(known, plan)
-            self._encoder, name = self._encoders.started(plan.input_size)
-            whole = len(rows) == len(usable)
-            self.adopt(Fitted(plan=plan, intensity=intensity, learnt_from_all=whole, encoder=name))
-            progress = progress_between(
-                monitor.progress, number / len(plans), (number + 1) / len(plans)
-            )
-            own = known.take(rows), left_out[rows]
-            curves = self._train(*own, data.seed, replace(monitor, progress=progress))
-            tried.append((self._calibrate(*own), self.fitted, self._encoder, self.heads, curves))
-        _, self.fitted, self._encoder, self.heads, self._curves = min(tried, key=lambda x: x[0])
-        if self.fitted.plan not in (announced := self.shared.setdefault("plans", set())):
-            announced.add(self.fitted.plan)
-            say(f"The plan: {self.fitted.plan}")
+        intensity, tried = fit_intensity(known.scans, settings.intensity_range), []
+        backbone = encoders.layer, encoders.stride_px, self._device.type
+        plans = list(planning.candidate_plans(settings, known.scans, intensity, *backbone))
+        for number, (plan, tile_counts) in enumerate(plans):
+            rows = planning.rows_to_learn_from(known, tile_counts, plan.most_tiles)
+            if len(np.unique(known.labels[rows])) < self.class_count:
+                raise InputError("No ROI is left for a class: its scans are blank or too small.")
+            encoder, name = encoders.pretrained(plan.input_size)
+            about = {"intensity": intensity.to_json(), "learnt_from_all": len(rows) == len(usable)}
+            self._use(Fitted(plan=plan, encoder=name, **about), encoder)  # type: ignore[arg-type]
+            share = progress_between(context.progress, *np.divide([number, number + 1], len(plans)))
+            scans, heads = known.take(rows), left_out[rows]
+            part = replace(context, progress=share, checkpoint=None)
+            curves = self._train(data, scans, heads, tile_counts[rows], part)
+            tried.append((self._calibrate(scans, heads), self.fitted, encoder, self.heads, curves))
+        _, fitted, encoder, self.heads, self._curves = min(tried, key=lambda x: x[0])
+        self._use(fitted, encoder)
+        if fitted.plan not in (announced := self.shared.setdefault("plans", set())):
+            announced.add(fitted.plan)
+            say(f"The plan: {fitted.plan}")
 
     def score_validation(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
-        """Each by the one head that has not seen its patient."""
-
-        def by_its_head(row: int, patches: np.ndarray) -> np.ndarray:
-            if (head := self._validating[row]) == NO_HEAD:
-                return np.full(self.class_count, np.nan)
-            return self.heads.calibrated(self._logits(patches)[head]).cpu().numpy()
-
-        return self.scored_by(by_its_head, scans, progress)
-
-    def encode(self, views: Sequence[np.ndarray], limits: tuple[float, float]) -> np.ndarray:
-        network, size = self._encoder.network, self._encoder.size
-        with plain_float32():
-            images = torch.cat([network_input(self._tensor(x), *limits, size) for x in views])
-            return torch.cat([network(x) for x in images.split(_TILES_AT_ONCE)]).cpu().numpy()
-
-    def probabilities(self, patches: np.ndarray) -> np.ndarray:
-        with plain_float32():
-            return self.heads(self._tensor(patches))[0].cpu().numpy()
+        """Score each scan by the one head that has not seen its patient."""
+        scores = np.full((len(scans), self.fitted.plan.views, self.class_count), np.nan)
+        for row, views in enumerate(self.outputs(scans)):
+            progress(row / len(scans), "scoring")
+            if views is not None and (head := self._validating[row]) != NO_HEAD:
+                scores[row] = self.heads.calibrated(self._logits(views, head)).cpu()
+        return Scores.of(scores.mean(axis=1), scores[:, 0])
 
     def learning_curves(self) -> list[dict[str, float]]:
         return self._curves
@@ -126,24 +118,28 @@ class Auto(PatchScorer, Method[AutoSettings]):
         save_weights(self.heads, folder / "model.safetensors")
         write_json(folder / "model.json", self.fitted.model_dump())
         write_text(folder / "plan.txt", f"{self.fitted.plan}\n")
+        self._encoders.backbone.save_recipe(folder)
 
     def load(self, folder: Path) -> None:
-        self.adopt(fitted := Fitted.read(folder))
-        self._device = device_of(self.trainer_arguments)
+        self.restore(folder)
+        self._device, plan = device_of(self.trainer_arguments), self.fitted.plan
         state = load_file(folder / "model.safetensors")
+        if "sharpness" in state:  # its name in format 2
+            state["logit_scale"] = state.pop("sharpness")
         self.class_count = len(state["offsets"])
         self.heads = self._new_heads(len(state["mean"])).eval()
         self.heads.load_state_dict(state)
-        self._encoder = self._encoders.blank(fitted.plan.layer, fitted.plan.input_size)
-        shared = folder.with_name(f"{fitted.encoder}.safetensors")
-        self._encoder.network.load_state_dict(load_file(shared))
-        self._encoder.to(self._device)
+        self._encoders.backbone.load_recipe(folder)
+        encoder = self._encoders.create(plan.layer, plan.input_size)
+        shared = folder.with_name(f"{self.fitted.encoder}.safetensors")
+        encoder.network.load_state_dict(load_file(shared))
+        self._use(self.fitted, encoder)
 
     def graphs(self, folder: Path) -> Iterator[Graph]:
         yield self._encoder.graph(folder.with_name(f"{self.fitted.encoder}.onnx"), "patches")
-        patches = torch.rand(2, 3, 5, len(self.heads.mean))
+        examples = {"patches": torch.rand(2, 3, 5, len(self.heads.mean))}
         sizes = {0: "count", 1: "rows", 2: "columns"}
-        yield Graph(folder / GRAPH, self.heads, {"patches": patches}, sizes, "probabilities")
+        yield Graph(folder / GRAPH, Ensemble(self.heads), examples, sizes, "probabilities")
 
     @property
     def _encoders(self) -> Encoders:
@@ -151,62 +147,90 @@ class Auto(PatchScorer, Method[AutoSettings]):
         backbone = Backbone(self.settings.backbone, self.settings.pretrained, self.settings.weights)
         return self.shared.setdefault("encoders", Encoders(backbone, self.settings.layer))
 
-    def _train(
-        self, data: LabelledScans, left_out: np.ndarray, seed: int, monitor: Monitor
-    ) -> list[dict[str, float]]:
-        """Make new heads and train them. Returns the learning curves."""
-        trainer = build_trainer(self.trainer_arguments, logger=monitor.logger)
-        examples = self._examples(data, left_out, seed, monitor.progress)
-        training = HeadTraining(self.heads, examples, self.settings, monitor, seed)
-        run_trainer(trainer, training, self.trainer_arguments)
-        self.heads.to(self._device, torch.float32).eval()
-        if not self.heads.weight.isfinite().all():
-            raise InputError(DIVERGED)
-        return training.curves
+    def _use(self, fitted: Fitted, encoder: FromPixels) -> None:
+        self.adopt(fitted)
+        self._encoder = encoder.to(self._device)
+        self.forward = encoder.run
+
+    def forward_heads(self, patches: np.ndarray) -> np.ndarray:  # type: ignore[override]
+        with plain_float32():
+            return Ensemble(self.heads)(self._tensor(patches)).cpu().numpy()
 
     def _new_heads(self, channels: int) -> Heads:
-        shape = self.settings.model_dump(include={"heads", "detectors", "pooling"})
+        shape = self.settings.model_dump(
+            include={"heads", "detectors", "pooling", "channel_dropout"}
+        )
         return Heads(channels, self.class_count, **shape).to(self._device)
 
-    def _examples(
-        self, data: LabelledScans, left_out: np.ndarray, seed: int, progress: ProgressCallback
-    ) -> Examples:
-        """Also makes the heads, which keep the mean and SD of the patches."""
-        self._encoder.to(self._device)
-        counts = np.array([self.fitted.plan.roi.tile_count(scan) for scan in data.scans])
-        views, _, rows, columns, channels = self.patches(data.scans[0]).shape
-        shape = views, counts.sum(), rows * columns, channels
+    def _train(
+        self,
+        fold: FoldDataModule,
+        data: LabelledScans,
+        left_out: np.ndarray,
+        tile_counts: np.ndarray,
+        context: FitContext,
+    ) -> list[dict[str, float]]:
+        """Encode the scans, and make and train new heads. Return the learning curves."""
+        settings, encode = self.settings, partial(self._training_patches, fold.augment, context)
+        views, _, rows, columns, channels = encode(data.scans[0]).shape
+        shape = views, tile_counts.sum(), rows * columns, channels
         patches = torch.empty(shape, dtype=torch.bfloat16, device=self._device)
-        parts = patches.split(counts.tolist(), dim=1)
+        parts = patches.split(tile_counts.tolist(), dim=1)
         for done, (scan, part) in enumerate(zip(data.scans, parts, strict=True)):
             # The first fold does this for all, so its pace says nothing about the time left.
-            progress(0, f"encoding B-scan {done + 1:,} of {len(parts):,}")
-            part.copy_(torch.from_numpy(self.patches(scan)).flatten(2, 3))
-
-        torch.manual_seed(seed)
-        self.heads = self._new_heads(channels)
+            context.progress(0, f"encoding B-scan {done + 1:,} of {len(parts):,}")
+            part.copy_(torch.from_numpy(encode(scan)).flatten(2, 3))
+        torch.manual_seed(fold.seed)
+        self.heads = heads = self._new_heads(channels)
         sample = patches[0, :: -(-shape[1] // _TILES_FOR_MOMENTS)].float().flatten(0, 1)
-        self.heads.mean, self.heads.sd = sample.mean(0), sample.std(0, correction=0) + 1e-3
+        heads.mean, heads.sd = sample.mean(0), sample.std(0, correction=0) + 1e-3
         for part in parts:
-            part.copy_(self.heads.standardised(part))
-        chances = balanced_weights(data.units["patient"], data.labels)
-        return Examples(patches, counts, data.labels, chances, left_out)
+            part.copy_(heads.standardised(part))
+        is_left_out = left_out[:, None] == np.arange(settings.heads)
+        batches = PatchDataModule(
+            fold, data, patches, tile_counts, is_left_out, settings.batch_size
+        )
+        fused = not self.trainer_arguments.get("gradient_clip_val")  # or Lightning cannot clip
+        adamw = partial(torch.optim.AdamW, lr=settings.learning_rate, weight_decay=_WEIGHT_DECAY)
+        curves = fit_network(
+            heads,
+            batches,
+            self.trainer_arguments,
+            context,
+            optimizer=partial(adamw, fused=fused),
+            scheduler=warmup_cosine,
+            loss=torch.nn.CrossEntropyLoss(label_smoothing=_LABEL_SMOOTHING),
+        )
+        if not heads.to(self._device, torch.float32).eval().weight.isfinite().all():
+            raise InputError(DIVERGED)
+        return curves
+
+    def _training_patches(self, augment: Augment, context: FitContext, scan: Bscan) -> np.ndarray:
+        """Encode a scan. Each of its views draws the user's transforms once, for all folds."""
+        views = self.views(scan)
+        if augment:
+            drawn = draw_views(augment, np.random.default_rng(hash_keys([scan])), len(views))
+            for crops, view in zip(views, drawn, strict=True):
+                changes = {k: x for k, x in view._asdict().items() if x != View._field_defaults[k]}
+                crops[:] = [crop._replace(view=crop.view._replace(**changes)) for crop in crops]
+        forward = partial(self._encoder.run, augment=augment)
+        return self.patches(scan, views, forward, context.augment_key if augment else "")
 
     def _calibrate(self, data: LabelledScans, left_out: np.ndarray) -> float:
-        """On each B-scan's logits from the head that left it out. Returns their loss."""
+        """Calibrate on each B-scan's logits from the head that left it out, and return the loss."""
         rows = np.flatnonzero(left_out != NO_HEAD)
         logits = np.zeros((len(rows), self.class_count))
-        for own, row in zip(logits, rows.tolist(), strict=True):
-            views = [self._logits(view)[left_out[row]] for view in self.patches(data.scans[row])]
-            own[:] = torch.stack(views).mean(dim=0).cpu()
-        found = calibration(logits, data.labels[rows], data.units["patient"][rows])
+        for number, views in enumerate(self.outputs(data.take(rows).scans, keep=True)):
+            logits[number] = self._logits(views, left_out[rows[number]]).mean(dim=0).cpu()
+        found = fit_scaling(logits, data.labels[rows], data.units["patient"][rows])
         if self.settings.calibrate:
-            self.heads.sharpness, self.heads.offsets = map(self._tensor, found[:2])
+            self.heads.logit_scale, self.heads.offsets = map(self._tensor, found[:2])
         return found.loss
 
-    def _logits(self, patches: np.ndarray) -> torch.Tensor:
+    def _logits(self, views: Any, head: int) -> torch.Tensor:
+        """Return one head's `[view, class]` for a scan's patches."""
         with plain_float32():
-            return self.heads.logits(self._tensor(patches))
+            return torch.stack([self.heads.logits(self._tensor(view))[head] for view in views])
 
     def _tensor(self, values: Any) -> torch.Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self._device)

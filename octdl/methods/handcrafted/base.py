@@ -13,7 +13,7 @@ from octdl.data.scans.bscan import Bscan
 from octdl.data.scans.feature_cache import FeatureCache
 from octdl.files import read_json, write_bytes, write_json
 from octdl.imaging.intensity import IntensityMap
-from octdl.methods.base import Method, Monitor, SettingsT
+from octdl.methods.base import FitContext, Method, SettingsT
 from octdl.methods.scorer import Scores
 from octdl.progress import ProgressCallback
 
@@ -65,16 +65,15 @@ class HandcraftedMethod(Method[SettingsT]):
             self.shared["features"] = cache = FeatureCache(recipe, unfitted.features_of)
         return cache.table(scans)
 
-    def fit(self, data: "FoldDataModule", monitor: Monitor) -> None:
+    def fit(self, data: "FoldDataModule", context: FitContext) -> None:
         # Folds agree on a rounded range, so they can share features that none was fitted for.
         self.intensity = data.intensity.rounded()
-        monitor.progress(0, "fitting")
+        context.progress(0, "fitting")
         features = self.feature_table(data.train.scans)
         self.model = self.learn(features, data)
 
     def score(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
-        scores = self.scores_of(self.feature_table(scans))
-        return scores.unscored_where(np.array([bool(scan.flaw) for scan in scans]))
+        return self.scores_of(self.feature_table(scans))
 
     def scores_of(self, features: pd.DataFrame) -> Scores:
         return Scores.of(self.probabilities(features))
@@ -89,19 +88,19 @@ class HandcraftedMethod(Method[SettingsT]):
         self.model = load_file(folder / "model.safetensors")
 
 
-def nested(prefix: Any, model: Arrays) -> Arrays:
-    """`model` as a named part of a larger one."""
+def add_prefix(prefix: Any, model: Arrays) -> Arrays:
+    """Prefix the names of a model's arrays, to make it part of a larger model."""
     return {f"{prefix}/{name}": array for name, array in model.items()}
 
 
-def part(prefix: Any, model: Arrays) -> Arrays:
-    """Undo `nested`."""
+def strip_prefix(prefix: Any, model: Arrays) -> Arrays:
+    """Undo `add_prefix`."""
     start = f"{prefix}/"
     return {name.removeprefix(start): x for name, x in model.items() if name.startswith(start)}
 
 
 def mean_and_sd(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For standardising columns. A constant one gets an infinite SD, which silences it."""
+    """Return each column's mean and SD. A constant column gets an infinite SD, to silence it."""
     mean = features.mean(axis=0, dtype=np.float64).astype(features.dtype)
     centred = features - mean
     sd = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(features))
@@ -113,7 +112,7 @@ def contrasts(class_count: int, positive: int) -> list[int]:
     return [positive] if class_count == 2 else list(range(class_count))
 
 
-def joined(against_the_rest: list[np.ndarray], classes: Sequence[int]) -> np.ndarray:
+def combine_one_vs_rest(against_the_rest: list[np.ndarray], classes: Sequence[int]) -> np.ndarray:
     """Probabilities `[row, class]` from those of the `contrasts`."""
     if len(classes) == 1:
         disease = against_the_rest[0]

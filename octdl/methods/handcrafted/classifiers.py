@@ -23,9 +23,9 @@ _MAX_SVM_ROWS = 10_000  # an SVM takes quadratic time, and five features need no
 
 
 class ClassifierSettings(Settings):
-    svm_c: PositiveFloat
-    neighbours: PositiveInt
-    trees: PositiveInt
+    svm_c: PositiveFloat = 1.0
+    neighbours: PositiveInt = 100
+    trees: PositiveInt = 100
 
 
 class Classifier(NamedTuple):

@@ -1,6 +1,6 @@
 """`contours`: Luo et al. (2019), the variation along lines that follow the surface."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from octdl.features.contours import AXIAL_UM, BAND_ROWS, contours
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
 from octdl.methods.handcrafted import base
-from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, nested, part
+from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, add_prefix, strip_prefix
 from octdl.methods.handcrafted.classifiers import CLASSIFIERS, ClassifierSettings
 from octdl.settings import as_list
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 class ContoursSettings(ClassifierSettings):
     features: Annotated[
         list[Literal["S1", "S2", "S3", "S4", "S5"]], BeforeValidator(as_list), Field(min_length=1)
-    ]
-    classifier: Literal["svm", "neighbours", "forest", "logistic", "threshold"]
-    window_px: Annotated[int, Field(ge=2, le=1000)]
+    ] = ["S4"]
+    classifier: Literal["svm", "neighbours", "forest", "logistic", "threshold"] = "svm"
+    window_px: Annotated[int, Field(ge=2, le=1000)] = 15
 
     @model_validator(mode="after")
     def _a_threshold_has_one_feature(self) -> Self:
@@ -43,7 +43,7 @@ class Contours(HandcraftedMethod[ContoursSettings]):
         "cancer using morphological feature analysis from optical coherence tomography images. "
         "Laser Physics Letters 16(9), 095602. doi:10.1088/1612-202X/ab3638"
     )
-    feature_settings: ClassVar[set[str]] = {"window_px"}
+    feature_settings = {"window_px"}
 
     def features_of(self, scan: Bscan) -> pd.Series:
         pixels, rows = self.pixels_of(scan), _band_rows(scan)
@@ -63,14 +63,16 @@ class Contours(HandcraftedMethod[ContoursSettings]):
         fit = CLASSIFIERS[self.settings.classifier].fit
         for c in classes:
             fitted = fit((x - mean) / sd, data.train.labels == c, self.settings, data.seed)
-            model |= nested(c, fitted)
+            model |= add_prefix(c, fitted)
         return model
 
     def probabilities(self, features: pd.DataFrame) -> np.ndarray:
         model, classifier = self.model, CLASSIFIERS[self.settings.classifier]
         x = (features[self.settings.features].to_numpy(np.float64) - model["mean"]) / model["sd"]
         classes = model["classes"].tolist()
-        return base.joined([classifier.probability(part(c, model), x) for c in classes], classes)
+        return base.combine_one_vs_rest(
+            [classifier.probability(strip_prefix(c, model), x) for c in classes], classes
+        )
 
 
 def _band_rows(scan: Bscan) -> np.ndarray:

@@ -1,6 +1,6 @@
 """`morphology` and its texture baselines: Garcia-Allende et al. (2011)."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,16 +17,17 @@ from octdl.settings import Settings
 if TYPE_CHECKING:
     from octdl.data.datamodule import FoldDataModule
 
+_Family = Literal["morphology", "dft", "csac", "sgldm"]
 _RANK_TOLERANCE = 1e-9  # a smaller share of the largest variance is only float32 rounding
 
 
 class GarciaAllendeSettings(Settings):
-    features: Annotated[list[Literal["morphology", "dft", "csac", "sgldm"]], Field(min_length=1)]
-    ribbon_rows: PositiveInt
-    median_px: PositiveInt
-    regions: Annotated[int, Field(ge=1, le=64)]
-    texture_rows: PositiveInt
-    levels: Annotated[int, Field(ge=2, le=256)]
+    features: Annotated[list[_Family], Field(min_length=1)] = ["morphology"]
+    ribbon_rows: PositiveInt = 10
+    median_px: PositiveInt = 15
+    regions: Annotated[int, Field(ge=1, le=64)] = 2
+    texture_rows: PositiveInt = 128
+    levels: Annotated[int, Field(ge=2, le=256)] = 32
 
 
 class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
@@ -42,7 +43,7 @@ class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
         "images for automated classification of gastrointestinal tissues. Biomedical Optics "
         "Express. doi:10.1364/BOE.2.002821"
     )
-    feature_settings: ClassVar[set[str]] = set(GarciaAllendeSettings.model_fields)
+    feature_settings = set(GarciaAllendeSettings.model_fields)
 
     def features_of(self, scan: Bscan) -> pd.Series:
         settings = self.settings

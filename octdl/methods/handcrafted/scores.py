@@ -2,7 +2,7 @@
 
 from functools import partial
 from math import ceil
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
 from octdl.methods.handcrafted import base, discriminant
 from octdl.methods.handcrafted.adasyn import synthetic_rows
-from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, nested, part
+from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, add_prefix, strip_prefix
 from octdl.methods.handcrafted.mrmr import mrmr
 from octdl.methods.scorer import Scores
 from octdl.progress import in_parallel
@@ -32,12 +32,12 @@ _MAPPED_FEATURES = 4
 
 
 class ScoresSettings(Settings):
-    band_um: PositiveFloat
-    dynamic_range_db: Annotated[float, Field(gt=0, le=200)]
-    neighbours: PositiveInt
-    kept_share: Annotated[float, Field(gt=0, le=1)]
-    degree: Annotated[int, Field(ge=1, le=10)]
-    ridge: PositiveFloat
+    band_um: PositiveFloat = 150.0
+    dynamic_range_db: Annotated[float, Field(gt=0, le=200)] = 50.0
+    neighbours: PositiveInt = 5
+    kept_share: Annotated[float, Field(gt=0, le=1)] = 0.15
+    degree: Annotated[int, Field(ge=1, le=10)] = 5
+    ridge: PositiveFloat = 1e-3
 
 
 class FamilyScores(HandcraftedMethod[ScoresSettings]):
@@ -52,7 +52,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         "optical coherence tomography images. BioMedical Engineering OnLine. "
         "doi:10.1186/s12938-025-01443-z"
     )
-    feature_settings: ClassVar[set[str]] = {"band_um", "dynamic_range_db"}
+    feature_settings = {"band_um", "dynamic_range_db"}
 
     def features_of(self, scan: Bscan) -> pd.Series:
         features = tile_features(*self._band(scan))
@@ -71,7 +71,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         model = {"mean": mean, "sd": sd, "classes": np.array(classes)}
         rng = np.random.default_rng(data.seed)
         for c in classes:
-            model |= nested(c, self._learn_contrast(standardised, families, c, data, rng))
+            model |= add_prefix(c, self._learn_contrast(standardised, families, c, data, rng))
         return model
 
     def probabilities(self, features: pd.DataFrame) -> np.ndarray:
@@ -82,13 +82,13 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         if features.shape[1] != len(self.model["mean"]):
             raise InputError("This model and the scan differ in whether they have raw fringes.")
         standardised = (features.to_numpy() - self.model["mean"]) / self.model["sd"]
-        models = (part(c, self.model) for c in self.model["classes"].tolist())
+        models = (strip_prefix(c, self.model) for c in self.model["classes"].tolist())
         evidence = np.hstack([standardised[:, x["features"]] @ x["weights"] for x in models])
         return Scores.of(self._probabilities(evidence, "bscan"))._replace(evidence=evidence)
 
     def score_units(self, scores: Scores, level: str, units: np.ndarray) -> Scores:
         """Score each unit from the medians of its family scores, with that level's polynomial."""
-        if not part(level, self._first_contrast()):  # training had no such units
+        if not strip_prefix(level, self._first_contrast()):  # training had no such units
             return super().score_units(scores, level, units)
         return Scores.of(self._probabilities(_medians(scores.evidence, units), level))
 
@@ -110,7 +110,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         return Outlines(surface, [below(surface, self._band_px(scan))])
 
     def selected_features(self) -> list[tuple[str, int, float]]:
-        models = {c: part(c, self.model) for c in self.model["classes"].tolist()}
+        models = {c: strip_prefix(c, self.model) for c in self.model["classes"].tolist()}
         return [
             (self._names[index], c, weights.sum().item())  # a feature is in one family only
             for c, model in models.items()
@@ -118,7 +118,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         ]
 
     def _first_contrast(self) -> Arrays:
-        return part(self.model["classes"][0], self.model)
+        return strip_prefix(self.model["classes"][0], self.model)
 
     def _band(self, scan: Bscan) -> tuple[np.ndarray, float]:
         """Return the flattened band and the dB between its 0 and 1, known exactly from fringes."""
@@ -157,22 +157,24 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         model = {"features": used, "weights": weights[used]}
         scores = np.concatenate([rows[:, used] @ weights[used] for rows in (real, synthetic)])
         fit = partial(discriminant.fit_polynomial, degree=settings.degree, ridge=settings.ridge)
-        model |= nested("bscan", fit(scores, y, len(real)))
+        model |= add_prefix("bscan", fit(scores, y, len(real)))
         for level in (level for level in LEVELS[1:] if level in data.train.units):
             units = data.train.units[level]
             shares = pd.Series(truth).groupby(units).mean().to_numpy()
             if np.isin(shares, (0, 1)).all():  # a level of mixed labels is never scored
                 medians = _medians(scores[: len(real)], units)
-                model |= nested(level, fit(medians, shares == 1, len(medians)))
+                model |= add_prefix(level, fit(medians, shares == 1, len(medians)))
         return model
 
     def _probabilities(self, evidence: np.ndarray, level: str) -> np.ndarray:
         classes = self.model["classes"].tolist()
         against_the_rest = [
-            discriminant.polynomial_probability(part(level, part(c, self.model)), scores)
+            discriminant.polynomial_probability(
+                strip_prefix(level, strip_prefix(c, self.model)), scores
+            )
             for c, scores in zip(classes, np.hsplit(evidence, len(classes)), strict=True)
         ]
-        return base.joined(against_the_rest, classes)
+        return base.combine_one_vs_rest(against_the_rest, classes)
 
 
 def _medians(scores: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -1,37 +1,35 @@
 """The settings of a command, apart from its method's. They need no torch."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import NonNegativeInt
+from pydantic import AfterValidator, NonNegativeInt
 
-from octdl.data.labels.source import Source
-from octdl.data.labels.table import LabelTable, read_label_table
 from octdl.data.settings import DataSettings
 from octdl.data.splits.folds import SplitSettings
 from octdl.settings import Settings, checked
 
+_TRAINER = {"accelerator": "auto", "devices": 1, "precision": "auto"}
+_Component = dict[str, Any] | None
+
 
 class JobSettings(Settings):
-    name: str | None
-    seed: NonNegativeInt
-    fold: NonNegativeInt | None
-    data: DataSettings
-    split: SplitSettings
-    trainer: dict[str, Any]
+    name: str | None = None
+    seed: NonNegativeInt = 0
+    fold: NonNegativeInt | None = None
+    data: DataSettings = DataSettings()
+    split: SplitSettings = SplitSettings()
+    trainer: Annotated[dict[str, Any], AfterValidator(lambda given: _TRAINER | given)] = _TRAINER
+    logger: _Component = None
+    callbacks: _Component = None
+    optimizer: _Component = None
+    scheduler: _Component = None
+    loss: _Component = None
+    augment: _Component = None
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
-        """From a whole composed configuration."""
-        own = {key: value for key, value in config.items() if key not in ("method", "method_name")}
-        return checked(cls, own, "")
-
-    def label_table(self, source: Source, *, needs_files: bool = True) -> LabelTable:
-        return read_label_table(
-            source,
-            columns=self.data.columns,
-            classes=self.data.classes,
-            sheet=self.data.sheet,
-            needs_patients=self.split.by == "patient",
-            needs_files=needs_files,
+        """Check a whole composed configuration, less its method."""
+        return checked(
+            cls, {k: x for k, x in config.items() if k not in ("method", "method_name")}, ""
         )

@@ -9,7 +9,7 @@ from octdl.evaluation.decisions import probabilities_of
 def prediction_tables(
     decided: pd.DataFrame, scans: pd.DataFrame, classes: list[str]
 ) -> dict[str, pd.DataFrame]:
-    """From one run's decided test rows."""
+    """Make both tables from one run's test rows and their decisions."""
     decided = decided.reset_index(drop=True)
     described = scans.iloc[decided["unit"].to_numpy()].reset_index(drop=True)
     names = np.array([*classes, ""], object)  # UNSCORED, which is -1, finds the blank
@@ -27,8 +27,8 @@ def prediction_tables(
     per_bscan = table["level"] == "bscan"
     # What describes only a group's first B-scan is dropped.
     groups = table[~per_bscan].drop(columns=["path", "frame", "first_column"])
-    own = {level: groups[level].where(groups["level"] == level, "") for level in ("area", "volume")}
+    ids = {level: groups[level].where(groups["level"] == level, "") for level in ("area", "volume")}
     return {
         "predictions": table[per_bscan].drop(columns="level"),
-        "group_predictions": groups.assign(**own),
+        "group_predictions": groups.assign(**ids),
     }

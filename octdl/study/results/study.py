@@ -1,10 +1,10 @@
 """A study's results, built from its finished fits alone."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,7 +21,7 @@ from octdl.study.results.runs import checked_fits, read_runs, splits_of, unfinis
 from octdl.study.results.subgroups import subgroup_columns, subgroup_results
 from octdl.study.results.tables import (
     inflation_table,
-    led_by,
+    prepend_columns,
     tables_of_protocol,
     tables_of_run,
     with_srd,
@@ -29,43 +29,51 @@ from octdl.study.results.tables import (
 from octdl.study.storage.folder import RESULT_TABLES, StudyFolder
 
 
-class Study:
-    """The results in a study folder, as DataFrames."""
+def _table(name: str) -> Any:
+    return property(lambda self: self.table(name), doc=f"`{name}.csv` as a DataFrame.")
 
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = Path(path)
-        self._folder = StudyFolder(self.path)
-        description = self._folder.description()
-        self.classes: list[str] = description["classes"]
-        self.positive: Positive = description["positive"]
-        """The disease class, a list if there are several, or None if the names settle none."""
+
+class Evaluation:
+    """A folder of result tables, as DataFrames."""
+
+    splits, predictions, group_predictions = map(_table, RESULT_TABLES[:3])
+    metrics, comparisons = _table("metrics"), _table("comparisons")
+
+    def __init__(self, path: str | PathLike[str], classes: list[str], positive: Positive) -> None:
+        self.path, self.classes, self.positive = Path(path), classes, positive
+        """`positive` is the disease class, a list of several, or None if the names settle none."""
+        self._folder, self._tables = StudyFolder(self.path), dict[str, pd.DataFrame]()
 
     def table(self, name: str) -> pd.DataFrame:
-        """Any of the result tables, by its file's name without `.csv`. Empty if there is none."""
+        """Return a table by its file's name without `.csv`. It is empty if there is none."""
         if name not in (*RESULT_TABLES, "findings"):
-            raise InputError(f"There is no table {name}. A study has: {', '.join(RESULT_TABLES)}.")
-        file = f"{name}.csv"
-        return self._folder.table(file) if self._folder.holds(file) else pd.DataFrame()
+            raise InputError(f"There is no table {name}. There are: {', '.join(RESULT_TABLES)}.")
+        if name not in self._tables:
+            exists = self._folder.holds(file := f"{name}.csv")
+            self._tables[name] = self._folder.table(file) if exists else pd.DataFrame()
+        return self._tables[name]
 
-    @cached_property
-    def splits(self) -> pd.DataFrame:
-        return self.table("splits")
+    def __repr__(self) -> str:
+        title = f"{type(self).__name__} in {self.path}, of {', '.join(self.classes)}"
+        if (rows := self.metrics).empty:
+            return f"{title}. It has no results yet."
+        rows = rows[rows["metric"].isin(["balanced_accuracy", "auc"])]
+        rows = rows.assign(
+            protocol=rows["protocol"].mask(rows["leaky"], rows["protocol"] + " (leaky)"),
+            folds=rows["folds_done"].astype(str) + "/" + rows["folds"].astype(str),
+            text=[f"{x.value:.3f} ({x.low:.3f}-{x.high:.3f})" for x in rows.itertuples()],
+        )
+        key = ["protocol", "method", "folds", "level"]
+        table = rows.pivot_table("text", key, "metric", "first", sort=False)
+        return f"{title}, with 95% intervals:\n{table.rename_axis(columns=None).to_string()}"
 
-    @cached_property
-    def predictions(self) -> pd.DataFrame:
-        return self.table("predictions")
 
-    @cached_property
-    def group_predictions(self) -> pd.DataFrame:
-        return self.table("group_predictions")
+class Study(Evaluation):
+    """The results in a study folder."""
 
-    @cached_property
-    def metrics(self) -> pd.DataFrame:
-        return self.table("metrics")
-
-    @cached_property
-    def comparisons(self) -> pd.DataFrame:
-        return self.table("comparisons")
+    def __init__(self, path: str | PathLike[str]) -> None:
+        description = StudyFolder(Path(path)).description()
+        super().__init__(path, description["classes"], description["positive"])
 
     def report(self, by: Sequence[str] = ()) -> "Study":
         """Rebuild the tables and the page, with figures for each value of the columns in `by`.
@@ -100,7 +108,9 @@ class Study:
             for run, decided in read_runs(folder, fits, scans, splits):
                 runs.append(run)
                 for name, table in prediction_tables(decided, scans, self.classes).items():
-                    parts.append((name, tagged(led_by(table, method=run.name), run)))
+                    parts.append(
+                        (name, with_protocol(prepend_columns(table, method=run.name), run))
+                    )
             with folder.outputs("report").replacing() as draft:
                 write_results(draft, cohort, runs, columns, parts, RESULT_TABLES)
         return Study(self.path)
@@ -123,12 +133,17 @@ def write_results(
     codes = Codes(named, cohort.secret)
     parts = [*parts, ("key", codes.key)]
     for run in runs:
-        parts += [(name, tagged(led_by(x, method=run.name), run)) for name, x in tables_of_run(run)]
+        parts += [
+            (name, with_protocol(prepend_columns(x, method=run.name), run))
+            for name, x in tables_of_run(run)
+        ]
     for _, group in groupby(runs, lambda run: run.protocol):
-        leakiest = max(own := list(group), key=lambda run: run.leaky)
-        parts += [(name, tagged(table, leakiest)) for name, table in tables_of_protocol(own)]
+        leakiest = max(rivals := list(group), key=lambda run: run.leaky)
+        parts += [
+            (name, with_protocol(table, leakiest)) for name, table in tables_of_protocol(rivals)
+        ]
     for run, table in subgroup_results(runs, subgroup_cells, cohort.scans, codes):
-        parts.append(("subgroups", tagged(led_by(table, method=run.name), run)))
+        parts.append(("subgroups", with_protocol(prepend_columns(table, method=run.name), run)))
 
     tables = {}
     for name in dict(parts):
@@ -151,5 +166,5 @@ def _reserved(scans: pd.DataFrame, splits: pd.DataFrame) -> dict[str, int]:
     }
 
 
-def tagged(table: pd.DataFrame, run: Run) -> pd.DataFrame:
+def with_protocol(table: pd.DataFrame, run: Run) -> pd.DataFrame:
     return table.assign(protocol=run.protocol, leaky=run.leaky)

@@ -45,7 +45,7 @@ def subgroup_columns(folder: StudyFolder, scans: pd.DataFrame, by: Sequence[str]
 def subgroup_results(
     runs: Sequence[Run], columns: pd.DataFrame, scans: pd.DataFrame, codes: Codes
 ) -> Iterator[tuple[Run, pd.DataFrame]]:
-    """A level is left out where the column cuts through its units."""
+    """Yield figures by subgroup, at each level whose units lie within one subgroup each."""
     units = units_by_level(scans) if len(columns.columns) else {}
     for column, cells in columns.items():
         numbers, names = cells.factorize(sort=True)
@@ -62,7 +62,7 @@ def subgroup_results(
 def _shown(
     column: str, numbers: np.ndarray, names: list[str], scans: pd.DataFrame, codes: Codes
 ) -> np.ndarray:
-    """What the page calls each subgroup. A value that may single out a patient is coded."""
+    """Name the subgroups for the page, with a code for a value that may identify a patient."""
     if column == "label":
         return np.array(names, object)
     patients = scans["patient"].groupby(numbers)

@@ -13,7 +13,7 @@ from octdl.evaluation.decisions import LevelResult
 from octdl.evaluation.features import class_differences, selected_features
 from octdl.report.content import Run
 
-Named = Iterator[tuple[str, pd.DataFrame]]
+NamedTables = Iterator[tuple[str, pd.DataFrame]]
 """Parts of tables, each with its table's name."""
 
 _LEAKY = "Leaky split: patients may be on two sides, which flatters these figures."
@@ -21,11 +21,11 @@ _POOLED = "Leave-one-out has no pairs within a fold, so this AUC is pooled and b
 _FIGURE = ["level", "metric", "class"]
 
 
-def tables_of_run(run: Run) -> Named:
+def tables_of_run(run: Run) -> NamedTables:
     of_level = cache(partial(_tables_of_level, run))
-    for level, judged in run.levels.items():
-        for name, table in of_level(judged).items():
-            yield name, led_by(table, level=level)
+    for level, result in run.levels.items():
+        for name, table in of_level(result).items():
+            yield name, prepend_columns(table, level=level)
     if run.medians is not None:
         patients, labels = (run.medians[name].factorize()[0] for name in ("patient", "label"))
         features = run.medians.drop(columns=["patient", "label"])
@@ -37,25 +37,24 @@ def tables_of_run(run: Run) -> Named:
         yield "selected_features", selected_features(by_fit)
 
 
-def _tables_of_level(run: Run, judged: LevelResult) -> dict[str, pd.DataFrame]:
-    metrics = tables.metric_table(judged)
-    notes, pooled = [_LEAKY] * run.leaky + _remarks(run), judged.test.outcomes.pool_auc
-    by_row = [
-        " ".join(notes + [_POOLED] * (pooled and name == "auc")) for name in metrics["metric"]
-    ]
+def _tables_of_level(run: Run, result: LevelResult) -> dict[str, pd.DataFrame]:
+    metrics = tables.metric_table(result)
+    notes = [_LEAKY, *_remarks(run)] if run.leaky else _remarks(run)
+    auc_notes = [*notes, _POOLED] if result.test.outcomes.pool_auc else notes
+    by_row = [" ".join(auc_notes if name == "auc" else notes) for name in metrics["metric"]]
     found = {
         "metrics": metrics.assign(folds_done=len(run.records), folds=run.folds, note=by_row),
-        "folds": tables.fold_table(judged),
-        "calibration": tables.calibration_table(judged),
+        "folds": tables.fold_table(result),
+        "calibration": tables.calibration_table(result),
     }
-    if judged.disease:
-        points, quotable = tables.operating_point_table(judged), run.is_complete and not run.leaky
+    if result.disease:
+        points, quotable = tables.operating_point_table(result), run.is_complete and not run.leaky
         found["operating_points"] = points.assign(pivi_met=points["pivi_met"] & quotable)
     return found
 
 
-def tables_of_protocol(runs: Sequence[Run]) -> Named:
-    """What sets the methods of one protocol against each other."""
+def tables_of_protocol(runs: Sequence[Run]) -> NamedTables:
+    """Yield the tables that compare the methods of one protocol."""
     for level in LEVELS:
         methods = {run.name: run.levels[level] for run in runs if level in run.levels}
         yield "comparisons", comparison_table({name: x.test for name, x in methods.items()}, level)
@@ -63,7 +62,7 @@ def tables_of_protocol(runs: Sequence[Run]) -> Named:
         if found := tables.selection_table({n: x for n, x in methods.items() if n in complete}):
             table, chosen = found
             counts = ", ".join(f"{name} ({count})" for name, count in chosen.value_counts().items())
-            yield "selection", led_by(table, level=level).assign(chosen=counts)
+            yield "selection", prepend_columns(table, level=level).assign(chosen=counts)
 
 
 def with_srd(metrics: pd.DataFrame, folds: pd.DataFrame) -> pd.DataFrame:
@@ -80,7 +79,7 @@ def with_srd(metrics: pd.DataFrame, folds: pd.DataFrame) -> pd.DataFrame:
 
 
 def inflation_table(metrics: pd.DataFrame) -> pd.DataFrame:
-    """Each leaky figure beside the same method's under its most alike split by patient."""
+    """Set each leaky figure beside the same method's under the closest split by patient."""
     parts = []
     for (method, protocol), leaky in metrics[metrics["leaky"]].groupby(["method", "protocol"]):
         honest = metrics[(metrics["method"] == method) & ~metrics["leaky"]]
@@ -95,7 +94,7 @@ def inflation_table(metrics: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(parts) if parts else pd.DataFrame()
 
 
-def led_by(table: pd.DataFrame, **columns: object) -> pd.DataFrame:
+def prepend_columns(table: pd.DataFrame, **columns: object) -> pd.DataFrame:
     return table.assign(**columns)[[*columns, *table.columns]]
 
 

@@ -2,7 +2,10 @@
 
 import textwrap
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -10,19 +13,19 @@ import numpy as np
 import pandas as pd
 import torch
 import yaml
-from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.loggers import Logger, TensorBoardLogger
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans.bscan import LabelledScans
-from octdl.data.scans.profile import ScanProfile, with_intensity_flaws
-from octdl.data.splits.folds import groups_of
+from octdl.data.splits.sides import sides_of_fold
 from octdl.evaluation.decisions import decisions, results_by_level, worst_mistakes
 from octdl.evaluation.metrics import OVERALL
 from octdl.evaluation.thresholds import thresholded_class
 from octdl.files import write_csv
-from octdl.methods.base import Method, Monitor
+from octdl.methods.base import FitContext, Method
 from octdl.progress import ProgressCallback, progress_between
 from octdl.report.content import Explanation, Mistake
+from octdl.study.config.components import build
 from octdl.study.config.job import Job, job_from
 from octdl.study.results.runs import labelled, score_tables
 from octdl.study.storage.fits import Fit
@@ -32,10 +35,12 @@ _RECORDED_PACKAGES = ("octdl", "torch", "timm", "pytorch-lightning", "numpy", "s
 _TRAINING_SHARE = 0.9  # of a fit's progress; the rest is scoring
 
 
-def fresh_job(job: Job, fit: Fit) -> Job:
-    """With a new method object. What its constructor draws at random follows the fit's seed."""
-    torch.manual_seed(_seed_of(fit))
-    return job_from(job.config)
+@contextmanager
+def fresh_job(job: Job, fit: Fit) -> Iterator[Job]:
+    """Yield the job with a new method object, and with torch seeded for the fit."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(_seed_of(fit))
+        yield job_from(job.config)
 
 
 def _seed_of(fit: Fit) -> int:
@@ -56,18 +61,18 @@ class Fitter:
         return self.job.method
 
     def run(self, fit: Fit, progress: ProgressCallback) -> None:
-        """The fit must be locked and claimed. It goes on from its checkpoint if it has one."""
+        """Run a fit that is locked and claimed, going on from its checkpoint if it has one."""
         folder, started = self.study.fits.folder_of(fit), time.monotonic()
-        logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
+        loggers = build(self.job.settings, "logger", folder)
         try:
-            settings = fit.settings | {"protocol": fit.protocol, "seed": fit.seed}
-            logger.experiment.add_text("settings", textwrap.indent(yaml.dump(settings), "    "))
-            scores = self._train_and_score(fit, logger, progress)
+            scores = self._train_and_score(fit, loggers, progress)
             patients = self.data.units["patient"]
             decided = decisions(labelled(scores, fit, self.data.labels, patients), self.disease)
-            logger.log_hyperparams(settings, self._test_metrics(decided))
+            for logger in loggers:
+                _log_results(logger, fit, self._test_metrics(decided))
         finally:
-            logger.finalize("finished")
+            for logger in loggers:
+                logger.finalize("success")
         self.method.save(folder)
         self.study.fits.save_scores(fit, scores)
         explanation = Explanation(
@@ -82,7 +87,7 @@ class Fitter:
         if is_first or not self.study.fits.medians_file(fit).exists():
             self._save_features(fit)
         details = {
-            "config": self.job.config,
+            "config": self.job.config | {"logger": None},  # which may hold a key or a password
             "summary": self.method.summary,
             "citation": self.method.citation,
             "is_calibrated": self.method.is_calibrated,
@@ -93,17 +98,8 @@ class Fitter:
         }
         self.study.fits.mark_finished(fit, details)
 
-    def _roles(self, fit: Fit) -> np.ndarray:
-        """Each B-scan's side, or NaN if this fold does not use it."""
-        split, splits = self.job.settings.split, self.study.splits(fit.protocol, fit.seed)
-        role_of = splits[splits["fold"] == fit.fold].set_index("group")["role"]
-        roles = (
-            groups_of(self.job.in_use(self.scans), split.by).map(role_of).reindex(self.scans.index)
-        )
-        return roles.where(split.is_testable(self.scans) | (roles == "train")).to_numpy()
-
     def _save_features(self, fit: Fit) -> None:
-        scans = self.job.in_use(self.scans)
+        scans = self.job.settings.data.used_frames(self.scans)
         scans = scans[scans["patient"].isin(self.study.splits(fit.protocol, fit.seed)["patient"])]
         bscans = [self.data.scans[row] for row in scans.index]
         if (features := self.method.feature_table(bscans)) is not None:
@@ -115,22 +111,32 @@ class Fitter:
             self.study.fits.save_medians(fit, medians.copy().reset_index())
 
     def _train_and_score(
-        self, fit: Fit, logger: TensorBoardLogger, progress: ProgressCallback
+        self, fit: Fit, loggers: list[Logger], progress: ProgressCallback
     ) -> pd.DataFrame:
-        roles, workers = self._roles(fit), self.job.settings.data.workers
-        train, val, test = (
-            self.data.take(np.flatnonzero(roles == role)) for role in ("train", "val", "test")
+        settings, fits = self.job.settings, self.study.fits
+        used, splits = (
+            settings.data.used_frames(self.scans),
+            self.study.splits(fit.protocol, fit.seed),
         )
-        val, test = (_with_unknown_scales_checked(side, train) for side in (val, test))
-        seed, positive = _seed_of(fit), thresholded_class(self.disease, len(self.classes))
-        self.method.fit(
-            FoldDataModule(train, val, self.classes, positive=positive, seed=seed, workers=workers),
-            Monitor(
-                logger,
-                progress_between(progress, 0, _TRAINING_SHARE),
-                self.study.fits.checkpoint_file(fit),
-            ),
+        train, val, test = sides_of_fold(self.data, used, splits, fit.fold, settings.split)
+        data = FoldDataModule(
+            train,
+            val,
+            self.classes,
+            positive=thresholded_class(self.disease, len(self.classes)),
+            seed=_seed_of(fit),
+            num_workers=settings.data.workers,
+            augment=build(settings, "augment"),
         )
+        context = FitContext(
+            fits.folder_of(fit),
+            progress_between(progress, 0, _TRAINING_SHARE),
+            loggers,
+            fits.checkpoint_file(fit),
+            partial(build, settings),
+            repr([settings.augment, fit.settings.get("training_code")]),
+        )
+        self.method.fit(data, context)
         tables = []
         for role, side, score, start in (
             ("val", val, self.method.score_validation, _TRAINING_SHARE),
@@ -138,19 +144,19 @@ class Fitter:
         ):
             if not side.scans:
                 continue
-            own = score(
-                side.scans, progress_between(progress, start, start + (1 - _TRAINING_SHARE) / 2)
-            )
-            own = own.unscored_where(np.array([bool(scan.flaw) for scan in side.scans]))
+            share = progress_between(progress, start, start + (1 - _TRAINING_SHARE) / 2)
+            scores = score(side.scans, share).without_flawed(side.scans)
             units = {level: side.units[level] for level in self.data.levels}
-            tables += [table.assign(role=role) for table in score_tables(self.method, own, units)]
+            tables += [
+                table.assign(role=role) for table in score_tables(self.method, scores, units)
+            ]
         return pd.concat(tables, ignore_index=True)
 
     def _test_metrics(self, decided: pd.DataFrame) -> dict[str, float]:
-        """This fold's own figures, for TensorBoard."""
+        """Compute this fold's figures, for the loggers."""
         values = {
-            f"test/{level}_{metric}": judged.test.by_fit[metric, None].item()
-            for level, judged in results_by_level(decided, self.disease).items()
+            f"test/{level}_{metric}": result.test.by_fit[metric, None].item()
+            for level, result in results_by_level(decided, self.disease).items()
             for metric in OVERALL
         }
         return {name: value for name, value in values.items() if not np.isnan(value)}
@@ -165,9 +171,11 @@ class Fitter:
         return mistakes
 
 
-def _with_unknown_scales_checked(side: LabelledScans, train: LabelledScans) -> LabelledScans:
-    """A scanner or pixel type that training lacks borrows another's range, which may not fit."""
-    if {scan.scale for scan in side.scans} <= {scan.scale for scan in train.scans}:
-        return side
-    typical = ScanProfile.of_intensities(train.scans)
-    return replace(side, scans=with_intensity_flaws(side.scans, typical))
+def _log_results(logger: Logger, fit: Fit, metrics: dict[str, float]) -> None:
+    settings = fit.settings | {"protocol": fit.protocol, "seed": fit.seed}
+    if isinstance(logger, TensorBoardLogger):  # which shows the figures beside the settings
+        logger.experiment.add_text("settings", textwrap.indent(yaml.dump(settings), "    "))
+        logger.log_hyperparams(settings, metrics)
+    else:
+        logger.log_hyperparams(settings)
+        logger.log_metrics(metrics)

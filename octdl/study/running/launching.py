@@ -1,6 +1,7 @@
 """Where fits run: in this process, in several side by side, or through one of Hydra's launchers."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,14 +9,15 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from octdl.errors import InputError, first_line
 from octdl.files import read_json
 from octdl.progress import core_count, say
+from octdl.study.config.compose import hydra_launcher
 from octdl.study.config.job import Job
-from octdl.study.config.overrides import hydra_launcher
+from octdl.study.config.overrides import split_override
 from octdl.study.running.worker import run_listed, write_tasks
 from octdl.study.storage.fits import Fit
 from octdl.study.storage.folder import StudyFolder
@@ -26,14 +28,43 @@ _TASKS = "tasks.json"
 _POLL_S = 5
 
 
+class Placement(NamedTuple):
+    """Where a command's fits run, which changes none of their settings."""
+
+    launcher: list[str]
+    """The overrides of Hydra's launcher. It is empty without one."""
+    processes: int | None
+
+
+def split_off_placement(overrides: Sequence[str]) -> tuple[Placement, list[str]]:
+    """Separate `processes` and the launcher's overrides from all others."""
+    launcher: list[str] = []
+    others: list[str] = []
+    processes = None
+    for override in overrides:
+        _, key, value = split_override(override)
+        if key == "processes":
+            if not re.fullmatch(r"[1-9]\d{0,2}", value):
+                raise InputError(f"processes={value} is not a whole number from 1 to 999.")
+            processes = int(value)
+        elif override != "hydra/launcher=basic":
+            (launcher if re.match(r"hydra[./]launcher", key) else others).append(override)
+    if launcher:
+        if not any(override.startswith("hydra/launcher=") for override in launcher):
+            raise InputError(f"{launcher[0]} needs a launcher, such as hydra/launcher=slurm.")
+        with hydra_launcher(launcher, Path(), print):  # so that a mistake shows before any work
+            pass
+    return Placement(launcher, processes), others
+
+
 def visible_gpus(tasks: Tasks) -> list[str]:
-    """The GPUs to share out: none if no fit can use one, or if the settings pick the device."""
+    """Return the GPUs to share out: none if no fit can use one, or if a setting picks one."""
     trainers = [job.settings.trainer for _, job in tasks if job.method.uses_trainer]
     if not trainers or any(
         x["accelerator"] not in ("auto", "gpu", "cuda") or x["devices"] != 1 for x in trainers
     ):
         return []
-    from octdl.methods.hardware import gpu_problems  # which needs torch
+    from octdl.training.hardware import gpu_problems  # which needs torch
 
     problems, named = gpu_problems(), os.environ.get("CUDA_VISIBLE_DEVICES")
     names = named.split(",") if named else map(str, range(len(problems)))
@@ -48,8 +79,8 @@ def run_side_by_side(study: StudyFolder, tasks: Tasks, processes: int, gpus: lis
     workers = []
     try:
         for number in range(processes):
-            own = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
-            workers.append(subprocess.Popen(command, env=shared | own))  # type: ignore[arg-type]
+            card = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
+            workers.append(subprocess.Popen(command, env=shared | card))  # type: ignore[arg-type]
         for worker in workers:
             worker.wait()
     finally:
@@ -60,7 +91,7 @@ def run_side_by_side(study: StudyFolder, tasks: Tasks, processes: int, gpus: lis
 
 
 def run_by_launcher(study: StudyFolder, tasks: Tasks, overrides: Sequence[str]) -> None:
-    """One job per fit that is not queued already. Returns once all have left the queue."""
+    """Submit one job for each fit that is not queued yet, and wait until all have ended."""
     on_slurm = any(x.startswith("hydra/launcher=") and "slurm" in x for x in overrides)
     wanted = {study.fits.folder_of(fit) for fit, _ in tasks}
 
@@ -69,13 +100,13 @@ def run_by_launcher(study: StudyFolder, tasks: Tasks, overrides: Sequence[str]) 
 
     if earlier := queued():
         say(f"Fits in the queue already: {len(earlier)}. Ctrl-C leaves them there.")
-    if own := [task for task in tasks if study.fits.folder_of(task[0]) not in earlier]:
-        folder = _new_launch(study, own)
+    if new := [task for task in tasks if study.fits.folder_of(task[0]) not in earlier]:
+        folder = _new_launch(study, new)
         work = partial(_run_job, str(study.path.resolve()), str(folder.resolve() / _TASKS))
-        say(f"Submitting {len(own)} fits. Their logs go to {folder}.")
+        say(f"Submitting {len(new)} fits. Their logs go to {folder}.")
         with hydra_launcher(overrides, folder, work) as launcher:
             try:
-                launcher.launch([[f"+task={index}"] for index in range(len(own))], 0)
+                launcher.launch([[f"+task={index}"] for index in range(len(new))], 0)
             except Exception as error:  # also raised for the first job that dies, as others go on
                 if not any(folder.rglob("*_submitted.pkl")):
                     raise InputError(f"No fit could be submitted: {first_line(error)}.") from error
@@ -91,7 +122,7 @@ def _run_job(study: str, file: str, config: Any) -> None:
 
 
 def _new_launch(study: StudyFolder, tasks: Tasks) -> Path:
-    """Its folder's name is also that of its jobs."""
+    """Write the tasks to a new folder, whose name the jobs will also have."""
     folder = study.launches / f"octdl-{uuid4().hex[:8]}"
     write_tasks(folder / _TASKS, tasks)
     return folder

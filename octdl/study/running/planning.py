@@ -10,18 +10,20 @@ from octdl.data.labels.table import LabelTable
 from octdl.data.scans.loading import ScanLoader, ScanSet
 from octdl.data.scans.store import Store
 from octdl.data.splits.folds import Links, check_splits, make_splits, reserved_patients
+from octdl.data.splits.sides import check_fold, copy_links
 from octdl.errors import InputError
 from octdl.methods.bundle import seen_key
 from octdl.progress import say
 from octdl.report.summary import data_summary, disease_summary
 from octdl.settings import as_list
+from octdl.study.config.components import check_components
 from octdl.study.config.job import Job, job_from
 from octdl.study.storage import consistency, inheritance
 from octdl.study.storage.fits import Fit
 from octdl.study.storage.folder import StudyFolder
 
 # The other `data.*` settings decide what the study's data are.
-_OWN_TO_A_JOB = {"surface", "frame_step", "workers"}
+_PER_JOB = {"surface", "frame_step", "workers"}
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,16 @@ def plan(
     *,
     elsewhere: bool,
 ) -> PlannedFits:
-    """A mistake that needs no scans to be seen is refused before anything is written.
+    """List the jobs' fits. A mistake that needs no scans to be seen is refused before any writing.
 
     If the fits run `elsewhere`, this machine need not have their device.
     """
     _check_one_data_set(jobs)
     if earlier:
         inheritance.check_can_inherit(study, earlier)
-    table = min(jobs, key=lambda job: job.settings.split.by != "patient").settings.label_table(
-        source
-    )
-    if len(table.classes) < 2:
-        raise InputError(f"{source.file} has only the class {table.classes[0]}; two are needed.")
+    needs_patients = any(job.settings.split.by == "patient" for job in jobs)
+    table = jobs[0].settings.data.label_table(source, needs_patients)
+    table.check_has_two_classes()
     _check_jobs(jobs, table, study, elsewhere)
 
     loaded, links = _load_data(jobs, table, study, earlier)
@@ -70,7 +70,7 @@ def plan(
 
 
 def _check_one_data_set(jobs: Sequence[Job]) -> None:
-    first, *others = (job.settings.data.model_dump(exclude=_OWN_TO_A_JOB) for job in jobs)
+    first, *others = (job.settings.data.model_dump(exclude=_PER_JOB) for job in jobs)
     if key := next((key for other in others for key in first if other[key] != first[key]), None):
         raise InputError(f"A study has one data.{key}. Give each of its values another --out.")
 
@@ -89,10 +89,8 @@ def _check_jobs(
             )
         others = by_name.setdefault(job.name, {})
         if sample.protocol not in others:
-            consistency.check_name(
-                job.name, sample.protocol, job.identity, study.fits.claims(job.name)
-            )
-        consistency.check_name(job.name, sample.protocol, job.identity, others.values())
+            consistency.check_name(sample, study.fits.claims(job.name), job.keys_at_default)
+        consistency.check_name(sample, others.values())
         others[sample.protocol] = sample
         folds = _wanted_folds(job, counts[run]) if run in counts else None
         done = folds and all(
@@ -101,13 +99,18 @@ def _check_jobs(
         if not done and job.name not in prepared:
             prepared.add(job.name)
             device = {"accelerator": "cpu", "devices": 1} if elsewhere else {}
-            job_from(job.config | {"trainer": settings.trainer | device}).method.prepare()
+            import torch
+
+            with torch.random.fork_rng([]):  # the caller's random numbers stay as they were
+                check_components(settings)
+                job_from(job.config | {"trainer": settings.trainer | device}).method.prepare()
 
 
 def _wanted_folds(job: Job, count: int) -> list[int]:
-    if (fold := job.settings.fold) is not None and fold >= count:
-        raise InputError(f"There is no fold={fold}: this split has folds 0 to {count - 1}.")
-    return list(range(count)) if fold is None else [fold]
+    if (fold := job.settings.fold) is None:
+        return list(range(count))
+    check_fold(fold, count)
+    return [fold]
 
 
 def _load_data(
@@ -144,13 +147,11 @@ def _load_data(
     for job in jobs:
         if job.surface_key not in by_surface:
             by_surface[job.surface_key] = study.loaded(job.settings.data.surface.model_dump())
-    copies = findings.query("kind == 'duplicate' and patient != other_patient")
-    links = list(zip(copies["patient"], copies["other_patient"], strict=True))
-    return by_surface, links if settings.link_copies else []
+    return by_surface, copy_links(findings) if settings.link_copies else []
 
 
 def _inherited_positive(earlier: StudyFolder, classes: list[str]) -> Positive:
-    """The earlier study's disease side, unless the names alone gave it and still give one."""
+    """Return the earlier study's disease side, or None to derive it from the names again."""
     description = earlier.description()
     before = as_list(description["positive"] or [])
     if before == disease_classes(description["classes"]) and disease_classes(classes):
@@ -162,7 +163,7 @@ def _split(
     job: Job, protocol: str, seed: int, loaded: ScanSet, links: Links, study: StudyFolder
 ) -> int:
     """Count the folds. They are saved on first use, so that every later method gets the same."""
-    split, in_use = job.settings.split, job.in_use(loaded.scans)
+    split, in_use = job.settings.split, job.settings.data.used_frames(loaded.scans)
     with study.lock():
         if not study.fold_count(protocol, seed):
             kept = study.inherited_splits(protocol, seed)

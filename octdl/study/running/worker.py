@@ -12,14 +12,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
 from filelock import Timeout
 
 from octdl.data.labels.disease import class_numbers
 from octdl.data.scans.bscan import LabelledScans
 from octdl.data.scans.loading import ScanSet
 from octdl.errors import InputError, first_line
-from octdl.evaluation.aggregation import units_by_level
 from octdl.files import read_json, write_json
 from octdl.memory import tune_allocator
 from octdl.progress import ProgressCallback, progress_bar, say
@@ -32,7 +30,7 @@ from octdl.study.storage.folder import StudyFolder
 class Failure(NamedTuple):
     message: str
     is_mistake: bool
-    """In the data or the settings, as opposed to a crash."""
+    """Whether the cause is in the data or the settings, as opposed to a crash."""
 
 
 def write_tasks(file: Path, tasks: Sequence[tuple[Fit, Job]]) -> None:
@@ -45,12 +43,12 @@ def run_listed(study: str, file: str, index: int | None = None) -> None:
     """Run one task of the file, or all, in a process that octdl has started."""
     tune_allocator()
     tasks = read_json(Path(file))
-    own = tasks if index is None else [tasks[index]]
-    Worker(StudyFolder(Path(study))).run([(Fit(**x["fit"]), job_from(x["config"])) for x in own])
+    chosen = tasks if index is None else [tasks[index]]
+    Worker(StudyFolder(Path(study))).run([(Fit(**x["fit"]), job_from(x["config"])) for x in chosen])
 
 
 def failure_of(study: StudyFolder, fit: Fit) -> Failure:
-    """Why an unfinished fit is not finished, as its worker left word."""
+    """Read why a fit did not finish."""
     if not (file := study.fits.failure_file(fit)).exists():
         return Failure("Its process was killed or cancelled.", is_mistake=False)
     saved = read_json(file)
@@ -63,10 +61,10 @@ class Worker:
         self._data: dict[str, LabelledScans] = {}
         self._last_job: Job | None = None
         self.failures: dict[Path, Failure] = {}
-        """By the fit's folder. A full disk may have no room for them."""
+        """The failures by the fit's folder, since a full disk has no room for `failed.json`."""
 
     def run(self, tasks: Sequence[tuple[Fit, Job]]) -> None:
-        """First the fits that nobody is running. Then it waits for the rest, and takes over."""
+        """Run the fits that nobody is running. Then wait for the rest, and finish any that died."""
         done, busy = 0, []
         with progress_bar() as progress:
 
@@ -119,7 +117,7 @@ class Worker:
                 )
             study.fits.claim(fit)
             try:
-                check_name(fit.name, fit.protocol, fit.settings, study.fits.claims(fit.name))
+                check_name(fit, study.fits.claims(fit.name), job.keys_at_default)
             except InputError:
                 study.fits.unclaim(fit)
                 raise
@@ -127,13 +125,12 @@ class Worker:
             self._loaded[key] = study.loaded(job.settings.data.surface.model_dump())
         scans, classes = self._loaded[key].scans, description["classes"]
         if key not in self._data:
-            labels = pd.Index(classes).get_indexer(scans["label"])
-            self._data[key] = LabelledScans(self._loaded[key].bscans, labels, units_by_level(scans))
-        job = fresh_job(job, fit)
-        if self._last_job and self._last_job.without_place == job.without_place:
-            job.method.shared |= self._last_job.method.shared
-        self._last_job, disease = job, class_numbers(classes, description["positive"])
-        Fitter(study, job, scans, self._data[key], classes, disease).run(fit, progress)
+            self._data[key] = self._loaded[key].labelled(classes)
+        with fresh_job(job, fit) as job:
+            if self._last_job and self._last_job.shared_config == job.shared_config:
+                job.method.shared |= self._last_job.method.shared
+            self._last_job, disease = job, class_numbers(classes, description["positive"])
+            Fitter(study, job, scans, self._data[key], classes, disease).run(fit, progress)
 
 
 if __name__ == "__main__":

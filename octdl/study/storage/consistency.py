@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +22,23 @@ from octdl.study.storage.folder import DATA_FILES, OWN_FOLDERS, RESULT_FILES, St
 _READING = {"reader", "scanners", "resample", "axial_um", "lateral_um"}
 
 
-def check_name(
-    name: str, protocol: str, settings: Mapping[str, Any], others: Iterable[Fit]
-) -> None:
-    """Refuse other settings under a name in use. Each protocol may have its surface rule."""
-    for fit in others:
+def check_name(fit: Fit, others: Iterable[Fit], keys_at_default: Collection[str] = ()) -> None:
+    """Refuse other settings under a name in use. Each protocol may have its own surface rule.
+
+    A fit from before a setting existed counts as having had its default.
+    """
+    for other in (other for other in others if other.name == fit.name):
+        before, now = other.settings, fit.settings
         differences = [
-            f"{key} was {fit.settings.get(key)} and is now {settings.get(key)}"
-            for key in sorted({*fit.settings, *settings})
-            if fit.settings.get(key) != settings.get(key)
-            and (fit.protocol == protocol or key != "data.surface.rule")
-            and (key != "code" or (key in fit.settings and key in settings))
+            f"{key} was {before.get(key)} and is now {now.get(key)}"
+            for key in sorted({*before, *now})
+            if before.get(key, ...) != now.get(key, ...)
+            and (key in before or key not in ("code", *keys_at_default))
+            and (other.protocol == fit.protocol or key != "data.surface.rule")
         ]
-        if fit.name == name and differences:
+        if differences:
             raise InputError(
-                f"The name {name} is taken by other settings. Give these their own with "
+                f"The name {fit.name} is taken by other settings. Give these their own with "
                 f"name=NAME, or leave name out:{listing(differences)}"
             )
 
@@ -84,7 +86,7 @@ def record_data(
         "has_patients": table.has_patients,
         "pixel_um": loaded.pixel_um,
         "resampled_to": loaded.pixel_um if loaded.is_resampled else None,
-        "data_root": _way(study.path, table.root),
+        "data_root": _relative_path(study.path, table.root),
         "data_settings": settings.model_dump(include=_READING),
         "typical": ScanProfile.of(loaded.bscans, loaded.originals).model_dump(),
     }
@@ -105,14 +107,14 @@ def record_data(
 
 
 def digest_of_data(table: LabelTable, sources: pd.DataFrame) -> str:
-    """Stored fits name their data by it, so it must stay the same for the same data."""
+    """Identify the data. Stored fits hold this digest, so it must never change for equal data."""
     areas = sources["area"].where(sources["area"] != "", table.other_columns["label"])
     unused = [name for name in ("lateral_um", "scanner") if not sources[name].astype(bool).any()]
     return digest_of_value(sources.assign(area=areas).drop(columns=unused).to_dict("list"))
 
 
-def _way(start: Path, end: Path) -> str:
-    """Relative, so that it survives moving both."""
+def _relative_path(start: Path, end: Path) -> str:
+    """Return a relative path if there is one, which survives moving both folders."""
     start, end = start.resolve(), end.resolve()
     return (Path(os.path.relpath(end, start)) if start.drive == end.drive else end).as_posix()
 

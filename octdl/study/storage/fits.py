@@ -74,7 +74,7 @@ class Fits:
         write_csv(file, medians)
 
     def scores(self, fit: Fit, scans: pd.DataFrame, split: pd.DataFrame) -> pd.DataFrame:
-        """`split` is the fit's own fold."""
+        """Read a fit's scores. `split` has the rows of the splits for its fold."""
         scores = read_csv(file := verified(self.folder_of(fit) / _SCORES), ("role", "level"))
         if checksum_file(file).exists() or migrations.are_whole_scores(file, scores, scans, split):
             return scores
@@ -143,7 +143,7 @@ class Fits:
         return any(self.run_folder(protocol, seed).glob(f"*/*/{_RECORD}"))
 
     def claims(self, name: str) -> list[Fit]:
-        """The fits that hold this name: the running ones, and a finished one of each seed."""
+        """List the fits that use this name: the running ones, and a finished one per seed."""
         return [*self.finished_claims(name), *self._running(safe_name(name))]
 
     def finished_claims(self, name: str) -> list[Fit]:
@@ -152,7 +152,7 @@ class Fits:
         return [Fit(**record["fit"]) for of_run in records for record in islice(of_run, 1)]
 
     def lock(self, fit: Fit) -> FileLock:
-        """Held while the fit runs."""
+        """Return the lock that is held while the fit runs."""
         self.folder_of(fit).parent.mkdir(parents=True, exist_ok=True)
         return _lock_of(self.folder_of(fit))
 
@@ -174,12 +174,12 @@ class Fits:
         return self.folder_of(fit) / "failed.json"
 
     def mark_planned(self, fit: Fit) -> None:
-        """From now on, the method is incomplete without this seed."""
+        """Record that this seed was asked for, so the method is incomplete without it."""
         if not read_cached_json(file := self.folder_of(fit).with_name(_PLAN)):
             write_json(file, {"protocol": fit.protocol, "name": fit.name, "seed": fit.seed})
 
     def planned_seeds(self, fits: Iterable[Fit]) -> dict[tuple[str, str], set[int]]:
-        """By protocol and name: the seeds of `fits`, and all others that were asked for."""
+        """Collect the seeds of `fits` and all that were asked for, by protocol and name."""
         seeds = defaultdict(set)
         for plan in (*map(vars, fits), *map(read_json, self.path.glob(f"*/*/*/{_PLAN}"))):
             seeds[plan["protocol"], plan["name"]].add(plan["seed"])
@@ -189,7 +189,7 @@ class Fits:
         return self.path.glob(f"*/*/*/*/{_RECORD}")
 
     def _files_of(self, fit: Fit) -> list[Path]:
-        """Those that are read back: its own, and those that it shares with other folds."""
+        """List the files that are read back: the fit's, and any it shares with other folds."""
         folder = self.folder_of(fit)
         files = *folder.iterdir(), *folder.parent.glob("*.safetensors"), self.medians_file(fit)
         return [x for x in files if x.is_file() and not x.name.startswith(_WITHOUT_CHECKSUM)]

@@ -38,7 +38,6 @@ from octdl.files import (
 )
 from octdl.outputs import Outputs
 from octdl.settings import checked
-from octdl.study.config.overrides import composed
 from octdl.study.storage import migrations
 from octdl.study.storage.fits import Fits
 
@@ -89,7 +88,7 @@ class StudyFolder:
         return description
 
     def outputs(self, kind: str, inputs: Sequence[Path] = ()) -> Outputs:
-        """For writing the files of the `data` or of the `report`."""
+        """Return the writer for the files of one `kind`, which is `data` or `report`."""
         outputs = Outputs(self.path, kind, inputs)
         if self._is_format_2() and not outputs.is_recorded():  # which kept no list of its files
             records = self.fits.readable_records()
@@ -120,7 +119,7 @@ class StudyFolder:
         return table
 
     def findings(self) -> pd.DataFrame | None:
-        """None if the data have not been audited."""
+        """Read the audit's findings, or return None if the data have not been audited."""
         return self.table("findings.csv", None) if self.holds("findings.csv") else None
 
     def columns(self) -> pd.DataFrame:
@@ -132,7 +131,7 @@ class StudyFolder:
         return self.table("left_out.csv")
 
     def lock(self) -> FileLock:
-        """Held while the study's shared files change."""
+        """Return the lock that is held while the study's shared files change."""
         self.path.mkdir(parents=True, exist_ok=True)
         return FileLock(self.path / ".lock")
 
@@ -143,7 +142,7 @@ class StudyFolder:
         return _read_splits(self.fits.run_folder(protocol, seed) / _SPLITS)
 
     def save_splits(self, protocol: str, seed: int, splits: pd.DataFrame) -> None:
-        """In place of damaged or missing ones, only the very same are taken."""
+        """Save the folds. If fits exist already, the folds must equal those that they used."""
         file = self.fits.run_folder(protocol, seed) / _SPLITS
         has_fits = self.fits.exist_for(protocol, seed) and checksum_file(file).exists()
         write_csv(file, splits)
@@ -166,7 +165,7 @@ class StudyFolder:
         return _read_splits(file) if file.exists() else None
 
     def all_splits(self) -> dict[tuple[str, int], pd.DataFrame]:
-        """By protocol and seed: its own, and those that it inherited and has not used."""
+        """Read the folds of each protocol and seed, including inherited ones not yet used."""
         files = (
             x for part in ("inherited", "fits") for x in self.path.glob(f"{part}/*/*/{_SPLITS}")
         )
@@ -192,11 +191,11 @@ class StudyFolder:
 
     def data_settings(self, surface: Mapping[str, Any]) -> DataSettings:
         """The settings that the scans were read with."""
-        values = composed([])["data"] | self.description()["data_settings"] | {"surface": surface}
+        values = self.description()["data_settings"] | {"surface": surface}
         return checked(DataSettings, values, "data.")
 
     def rows(self, data_root: Path | None = None) -> pd.DataFrame:
-        """`sources.csv` as a label table's rows, with where each `file` was."""
+        """Read `sources.csv` as a label table's rows, with the place of each `file`."""
         rows = self.table("sources.csv")
         root = data_root or self.path.resolve() / self.description()["data_root"]
         return rows.assign(file=located(root, rows["path"]), place=rows["path"])

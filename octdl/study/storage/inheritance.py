@@ -26,7 +26,7 @@ def check_can_inherit(study: StudyFolder, earlier: StudyFolder) -> None:
 
 
 def inherit_cache(study: StudyFolder, earlier: StudyFolder, digests: set[str]) -> None:
-    """Only the pixels and features of scans that are still in the data come along."""
+    """Link the cached pixels and features of the scans that are still in the data."""
     # What vouches for an entry comes last.
     for file in sorted(earlier.cache.glob("*/*"), key=lambda file: file.parent.name == "about"):
         target = study.cache / file.relative_to(earlier.cache)
@@ -36,7 +36,7 @@ def inherit_cache(study: StudyFolder, earlier: StudyFolder, digests: set[str]) -
 
 
 def inherit_folds(study: StudyFolder, earlier: StudyFolder, sources: pd.DataFrame) -> None:
-    """Those of every protocol and seed, also ones that a later command will ask for."""
+    """Copy the folds of every protocol and seed, also for commands that come later."""
     if (study.path / "changes.txt").exists() and study.fits.exist():
         return
     for (protocol, seed), splits in earlier.all_splits().items():

@@ -13,7 +13,7 @@ from octdl.data.labels.spelling import is_unknown
 from octdl.data.scans.bscan import BLANK
 from octdl.data.scans.loading import ScanSet
 from octdl.errors import InputError, listing
-from octdl.evaluation.aggregation import numbered
+from octdl.evaluation.aggregation import group_ids
 from octdl.files import read_csv, replacing, safe_name
 from octdl.progress import say
 
@@ -60,12 +60,12 @@ def has_areas_from_labels(study: Path) -> bool:
     if not (rows["area"] == labels["column label"]).any():
         return False
     patient, area, volume = (rows[x].factorize()[0] for x in ("patient", "area", "volume"))
-    areas = numbered(patient, area)
-    return not any(_are_alike(areas, other) for other in (patient, numbered(patient, volume)))
+    areas = group_ids(patient, area)
+    return not any(_are_alike(areas, other) for other in (patient, group_ids(patient, volume)))
 
 
 def figure_files(runs: Iterable[tuple[str, str]]) -> set[str]:
-    """Those that a report of these protocols and methods may have written."""
+    """List the figures that a report of these protocols and methods may have written."""
     return {
         f"report_figures/{protocol}-{kind}.{suffix}"
         for protocol, name in runs
@@ -89,4 +89,4 @@ def are_whole_scores(
 
 def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two numberings make the same groups."""
-    return bool(first.max() == second.max() == numbered(first, second).max())
+    return bool(first.max() == second.max() == group_ids(first, second).max())

@@ -1,9 +1,11 @@
-"""Recognising a command that has nothing to do, without loading a method or opening a scan.
+"""Recognising a command that has nothing to do, without importing torch or opening a scan.
 
-A finished command leaves a stamp in the cache. It holds only while all that the command read and
-wrote is untouched. In any doubt, the command simply runs.
+A finished command leaves a stamp file in the cache, as a build system does. It is current only
+while all that the command read and wrote is untouched. In any doubt, the command simply runs.
 """
 
+import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
@@ -14,7 +16,9 @@ from octdl.data.labels.source import Source
 from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, marks_of, read_json, write_json
 from octdl.io.readers import files_of
-from octdl.study.config.overrides import composed, config_files, named_files, users_folders
+from octdl.search_path import users_folders
+from octdl.study.config.compose import composed, config_files
+from octdl.study.config.overrides import PythonValue, split_override, swept_values
 from octdl.study.config.settings import JobSettings
 from octdl.study.storage.fits import Fit
 from octdl.study.storage.folder import DATA_FILES, RESULT_FILES, StudyFolder
@@ -32,10 +36,14 @@ class Stamp:
         self._file = self._report_file.with_name(f"{command}.json")
         self._inputs: str | None = None
         with suppress(InputError, OSError):  # the command will say what is wrong
-            if not users_folders():  # only loading their methods shows whether code has changed
+            # Whether a user's code or arrays have changed shows only once they are loaded.
+            has_code = any(re.search(r"_target_|\$\{", x) for x in overrides) or any(
+                isinstance(x, PythonValue) and "backbone" in x for x in overrides
+            )
+            if not (has_code or users_folders() or source.frame is not None):
                 self._inputs = _inputs(source, overrides)
 
-    def holds(self) -> bool:
+    def is_current(self) -> bool:
         try:
             kept = read_json(self._file)
             return kept == self._content(kept["fits"]) and (
@@ -45,7 +53,7 @@ class Stamp:
             return False
 
     def write(self, fits: Iterable[Fit]) -> None:
-        """Once the `fits` are finished and reported."""
+        """Record that the `fits` are finished and reported."""
         if self._inputs:
             study = self._study
             folders = [study.fits.folder_of(fit).relative_to(study.path).as_posix() for fit in fits]
@@ -59,7 +67,7 @@ class Stamp:
         return {"inputs": self._inputs, "fits": fits, "outputs": digest_of_value([data, records])}
 
     def _report_marks(self) -> str:
-        """Of the tables and the page, and of what they are made from."""
+        """Digest the dates and sizes of the results, and of what they are made from."""
         root = self._study.path
         results = (file for name in RESULT_FILES if (file := root / name).exists())
         patterns = ("*/*.csv", "*/*/*.json", "*/*/*.safetensors", "*/*/*/fit.json", "*/*/*/*.csv")
@@ -70,10 +78,17 @@ class Stamp:
 
 
 def _inputs(source: Source, overrides: Sequence[str]) -> str:
-    reading = [x for x in overrides if x.lstrip("+").startswith(_TABLE_KEYS)]
-    settings = JobSettings.of(composed([*reading, "split.by=volume"]))
-    table = settings.label_table(source)
+    reading = [x for x in overrides if split_override(x)[1].startswith(_TABLE_KEYS)]
+    table = JobSettings.of(composed(reading)).data.label_table(source, needs_patients=False)
     cells = [x.to_csv() for x in (table.rows, table.other_columns, table.left_out)]
     scans = (file for path in table.rows["file"].unique() for file in files_of(Path(path)))
-    marks = marks_of([*scans, *config_files(), *named_files(overrides)])
+    marks = marks_of([*scans, *config_files(), *_named_files(overrides)])
     return digest_of_value([cells, table.unmatched, table.has_patients, marks])
+
+
+def _named_files(overrides: Sequence[str]) -> list[Path]:
+    """Return the files and exported models that the overrides may name."""
+    values = (x for x in overrides if "." in split_override(x)[1])
+    texts = {split_override(y)[2] for x in values for y in (x, *swept_values(x, 1000))}
+    paths = (Path(text.strip("'\"")) for text in sorted(texts))
+    return [x for path in paths for x in (path, path / "model.json") if os.path.isfile(x)]  # noqa: PTH113

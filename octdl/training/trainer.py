@@ -8,18 +8,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import LightningDataModule, LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from octdl.errors import InputError, first_line, suggestion
-from octdl.methods.hardware import best_precision, gpu_problems, hide_dead_cuda
+from octdl.files import replacing
+from octdl.training.hardware import best_precision, dead_cuda_hidden, gpu_problems
 
 _DEFAULTS: dict[str, Any] = {
+    "callbacks": None,
     "enable_checkpointing": False,
     "enable_model_summary": False,
     "enable_progress_bar": False,
@@ -28,18 +32,16 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-class _PlainFiles(TorchCheckpointIO):
+class _AtomicFiles(TorchCheckpointIO):
     """Lightning would write through the system's temporary folder, which a kill leaves littered."""
 
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
-    ) -> None:
-        with Path(path).open("wb") as file:
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        with replacing(Path(path)) as draft, draft.open("wb") as file:
             torch.save(checkpoint, file)
 
 
-def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
-    """A Trainer from the user's `trainer.*` arguments, over octdl's `own`."""
+def build_trainer(arguments: Mapping[str, Any], **defaults: Any) -> Trainer:
+    """Make a Trainer from the user's `trainer.*` arguments, which take the place of `defaults`."""
     known = inspect.signature(Trainer).parameters
     for key, value in arguments.items():
         if key not in known:
@@ -49,22 +51,23 @@ def build_trainer(arguments: Mapping[str, Any], **own: Any) -> Trainer:
             )
         if key.endswith(("_epochs", "_steps")) and not isinstance(value, int | None):
             raise InputError(f"trainer.{key}={value} is not a whole number.")
-        if key in ("callbacks", "plugins", "logger") and value is not False:
-            raise InputError(f"trainer.{key} takes Python objects, which octdl supplies itself.")
+        if key in ("callbacks", "logger") and value is not False:
+            raise InputError(f"trainer.{key} takes Python objects. Choose them with {key}=NAME.")
+        if key == "plugins":
+            raise InputError("trainer.plugins takes Python objects, which octdl supplies itself.")
 
-    hide_dead_cuda()
     placement, _ = _usable_placement(arguments)
 
     def build(**chosen: Any) -> Trainer:
         # Naming the environment stops Lightning from joining the tasks of a Slurm or MPI job.
-        return Trainer(
-            **(_DEFAULTS | own | {**arguments} | placement | chosen),
-            plugins=[LightningEnvironment(), _PlainFiles()],
-        )
+        options = _DEFAULTS | defaults | {**arguments} | placement | chosen
+        if any(isinstance(x, Checkpoint) for x in options["callbacks"] or ()):
+            options["enable_checkpointing"] = True
+        return Trainer(**options, plugins=[LightningEnvironment(), _AtomicFiles()])
 
     try:
         with quiet_lightning():
-            trainer = build(precision="32-true")
+            trainer = build(precision="32-true", callbacks=None)
             precision = arguments["precision"]
             if precision == "auto":
                 precision = best_precision(trainer.strategy.root_device)
@@ -93,7 +96,7 @@ def hardware_of(arguments: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _usable_placement(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
-    """Arguments that avoid the cards that torch cannot use, and why if that leaves the CPU."""
+    """Return arguments that avoid unusable cards, and the reason if that leaves only the CPU."""
     accelerator, devices = arguments["accelerator"], arguments.get("devices", 1)
     if accelerator not in ("auto", "gpu", "cuda") or not any(problems := gpu_problems()):
         return {}, ""
@@ -107,18 +110,19 @@ def _usable_placement(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], str
     return {"accelerator": "cpu", "devices": 1}, reason
 
 
-def may_fuse(trainer: Trainer) -> bool:
-    """Lightning cannot clip gradients for a fused optimiser."""
-    return not trainer.gradient_clip_val
-
-
-def run_trainer(
-    trainer: Trainer, module: LightningModule, arguments: Mapping[str, Any], **options: Any
+def fit_classifier(
+    classifier: LightningModule,
+    data: LightningDataModule,
+    arguments: Mapping[str, Any],
+    checkpoint: Path | None,
+    **defaults: Any,
 ) -> None:
-    """`trainer.fit`, for a trainer that was built from the user's `arguments`."""
+    """Fit with the user's `trainer.*` arguments, going on from `checkpoint` if that is whole."""
+    trainer = build_trainer(arguments, **defaults)
     with quiet_lightning():
         try:
-            trainer.fit(module, **options)
+            last = checkpoint if checkpoint and _is_whole(checkpoint) else None
+            trainer.fit(classifier, datamodule=data, ckpt_path=last, weights_only=True)
         except SystemExit as signalled:  # Lightning's answer to SIGTERM has the status 0
             raise KeyboardInterrupt from signalled
         except (MisconfigurationException, ValueError) as error:
@@ -126,15 +130,29 @@ def run_trainer(
             if blamed := [key for key in arguments if key in str(error)]:
                 raise InputError(f"trainer.{blamed[0]}: {first_line(error)}.") from error
             raise
+    # Lightning's objects refer to each other, and would keep these tensors into later folds.
+    classifier.zero_grad()
+    trainer.optimizers, trainer.strategy.lr_scheduler_configs = [], []
+    trainer.callbacks.clear()  # type: ignore[attr-defined]
+    classifier.network = torch.nn.Identity()
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    try:
+        with ZipFile(checkpoint) as archive:
+            return archive.testzip() is None
+    except (OSError, BadZipFile):
+        return False
 
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
     levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), dead_cuda_hidden():
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", category=FutureWarning, module="pytorch_lightning")
+        warnings.filterwarnings("ignore", "Checkpoint directory|Total length of|You're resuming")
         for logger in loggers:
             logger.setLevel(logging.WARNING)
         try:

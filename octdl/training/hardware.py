@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from functools import cache
 from math import prod
 from typing import Any, Literal
+from unittest.mock import patch
 
 import torch
 from torch.nn.functional import linear
@@ -21,7 +22,7 @@ _MIN_ROWS = 32  # for which handing a product to oneDNN pays
 
 
 def driver_problem() -> str:
-    """Why torch cannot start CUDA though it counts cards, which it does through NVML."""
+    """Return why torch cannot start CUDA although it counts cards, or an empty string."""
     if not torch.cuda.device_count():
         return ""
     try:
@@ -32,11 +33,15 @@ def driver_problem() -> str:
     return ""
 
 
-def hide_dead_cuda() -> None:
+@contextmanager
+def dead_cuda_hidden() -> Iterator[None]:
     """Lightning has torch ask NVML whether CUDA is available, so even work on the CPU starts it."""
-    if os.environ.get(_ASKS_NVML) == "1" and driver_problem():
-        os.environ[_ASKS_NVML] = "0"
+    if os.environ.get(_ASKS_NVML) != "1" or not driver_problem():
+        yield
+        return
+    with patch.dict(os.environ, {_ASKS_NVML: "0"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "CUDA initialization")
+        yield
 
 
 def gpu_problems() -> list[str]:
@@ -46,9 +51,10 @@ def gpu_problems() -> list[str]:
 
 
 def _lack_of_kernels(card: int) -> str:
-    """A binary runs on later cards of its own generation, and PTX on all later cards."""
+    """Explain why this torch has no kernels for the card, or return an empty string."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     capability = torch.cuda.get_device_capability(card)
+    # A binary runs on later cards of its own generation, and PTX on all later cards.
     if not built or any(  # ROCm names its targets otherwise
         (int(major), int(minor)) <= capability
         and (kind == "compute" or int(major) == capability[0])
@@ -62,7 +68,7 @@ def _lack_of_kernels(card: int) -> str:
 
 
 def best_precision(device: torch.device) -> Literal["bf16-mixed", "32-true"]:
-    """bf16 where the hardware computes it. Emulated, it is slower than float32."""
+    """Choose bf16 where the hardware computes it. Emulated, it is slower than float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -76,15 +82,13 @@ def best_memory_format(device: torch.device) -> torch.memory_format:
 
 
 def in_cached_parts(images: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """For scoring. A CPU is faster on parts whose activations stay in its cache."""
-    if images.device.type != "cpu":
-        return (images,)
-    return images.split(max(_CACHED_PIXELS // images[0].numel(), 1))
+    """Split a batch for scoring. A CPU is faster on parts whose activations stay in its cache."""
+    return images.split(max(_CACHED_PIXELS // images[0].numel(), 1) if images.is_cpu else 64)
 
 
 @contextmanager
 def plain_float32() -> Iterator[None]:
-    """For scoring. A GPU's convolutions would otherwise round to TF32."""
+    """Run inference in float32. A GPU's convolutions would otherwise round to TF32."""
     with (
         torch.inference_mode(),
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
@@ -108,7 +112,7 @@ def _suits_one_dnn(x: torch.Tensor) -> bool:
 
 @cache
 def _mkl_is_slow() -> bool:
-    """On AMD's CPUs with AVX-512 it multiplies matrices at half the rate of oneDNN."""
+    """On AMD's CPUs with AVX-512, MKL multiplies matrices at half the rate of oneDNN."""
     features = torch.cpu.get_capabilities()
     wanted = ("sse4a", "avx512_f")  # only AMD has the first
     return all(map(features.get, wanted)) and torch.backends.mkldnn.is_available()

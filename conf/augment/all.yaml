@@ -1,0 +1,1 @@
+defaults: [gain, gamma, speckle, scale, tilt]

@@ -1,0 +1,193 @@
+"""The LightningModule that trains every network."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+
+from octdl.errors import InputError
+from octdl.evaluation.metrics import metrics_by_group
+from octdl.evaluation.outcomes import Outcomes
+
+_Batch = tuple[Any, Tensor]
+
+
+class OCTClassifier(LightningModule):
+    """Trains a `network` that takes `[n, 1, rows, columns]` and returns logits `[n, class]`.
+
+    `network` is any `nn.Module`, or the name of a backbone, which then gets a linear head. It logs
+    `train/loss`, and `loss`, `balanced_accuracy` and `auc` under `val/` and `test/`.
+    `docs/python.md` describes each argument.
+    """
+
+    class_weights: Tensor | None
+
+    def __init__(
+        self,
+        network: nn.Module | str | None = None,
+        classes: Sequence[str] = (),
+        *,
+        learning_rate: float = 1e-3,
+        l2: float = 0,
+        class_weights: Sequence[float] | None = None,
+        optimizer: Callable[..., Optimizer] | None = None,
+        scheduler: Callable[..., LRScheduler] | None = None,
+        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        pretrained: bool = True,
+        input_size: int | tuple[int, int] = (224, 224),
+    ) -> None:
+        super().__init__()
+        if not isinstance(network, nn.Module | str) or isinstance(classes, int) or len(classes) < 2:
+            raise InputError(
+                "OCTClassifier needs a network and two or more class names. A checkpoint holds no "
+                "code, so pass a module of yours again: load_from_checkpoint(file, network=...)."
+            )
+        # Only plain values are saved, so that a checkpoint can be loaded without running code.
+        weights = None if class_weights is None else list(map(float, class_weights))
+        self.hparams.update(
+            network=network if isinstance(network, str) else None,
+            classes=list(map(str, classes)),
+            learning_rate=float(learning_rate),
+            l2=float(l2),
+            class_weights=weights,
+            input_size=input_size,
+            pretrained=False,  # a checkpoint has the weights, so loading it downloads nothing
+        )
+        if isinstance(network, str):
+            from octdl.networks.backbones import Backbone, BackboneClassifier  # timm is slow
+
+            size = (input_size, input_size) if isinstance(input_size, int) else input_size
+            backbone = Backbone(network, pretrained).create_pretrained(size)
+            network = BackboneClassifier(backbone, len(classes), size)
+        self.network, self.classes, self.loss = network, self.hparams["classes"], loss
+        self._make_optimizer, self._make_scheduler = optimizer, scheduler
+        tensor = None if weights is None else torch.tensor(weights)
+        self.register_buffer("class_weights", tensor, persistent=False)
+        self._outputs: list[tuple[Tensor, Tensor]] = []
+
+    def forward(self, images: Any) -> Tensor:
+        logits = self.network(images)
+        if not isinstance(logits, Tensor) or logits.shape[1:] != (len(self.classes),):
+            found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise InputError(
+                f"The network must return logits [n, {len(self.classes)}], not {found}."
+            )
+        return logits
+
+    def training_step(self, batch: _Batch, batch_idx: int) -> Tensor:
+        images, labels = batch
+        loss = self._training_loss(self(images), labels)
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(labels))
+        if self._make_optimizer and (l2 := self.hparams["l2"]):
+            return loss + l2 * sum(x.square().sum() for x in self.parameters() if x.ndim > 1)
+        return loss
+
+    def validation_step(self, batch: _Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._outputs.append((self(batch[0]).float(), batch[1]))
+
+    def test_step(self, batch: _Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        """Return the probabilities `[n, class]` for images, with or without their labels."""
+        return self(batch if isinstance(batch, Tensor) else batch[0]).float().softmax(dim=1)
+
+    def on_train_epoch_start(self) -> None:
+        self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"])
+
+    def on_validation_epoch_end(self) -> None:
+        loss = self._log_metrics("val")
+        # Lightning would step on a plateau only after the epoch's checkpoint, which then lacks it.
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            for config in self.trainer.lr_scheduler_configs:
+                if isinstance(config.scheduler, ReduceLROnPlateau):
+                    config.scheduler.step(loss)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_metrics("test")
+
+    def configure_optimizers(self) -> Any:
+        """Step a scheduler after each batch if it takes `total_steps`, and else each epoch."""
+        if self._make_optimizer:
+            optimizer = self._make_optimizer(self.parameters())
+        else:
+            kernels, others = ([x for x in self.parameters() if (x.ndim > 1) == y] for y in (1, 0))
+            # Adam's weight decay is the gradient of half the sum of squares.
+            groups = [
+                {"params": kernels, "weight_decay": 2 * self.hparams["l2"]},
+                {"params": others},
+            ]
+            fused = not self.trainer.gradient_clip_val  # Lightning cannot clip for a fused one
+            optimizer = torch.optim.Adam(groups, self.hparams["learning_rate"], fused=fused)
+        if not (make := self._make_scheduler):
+            return optimizer
+        if "total_steps" in inspect.signature(make).parameters:
+            steps = max(self.trainer.estimated_stepping_batches, 1)
+            config = {"scheduler": make(optimizer, total_steps=steps), "interval": "step"}
+        else:
+            config = {"scheduler": make(optimizer), "monitor": "val/loss"}
+        return {"optimizer": optimizer, "lr_scheduler": config}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Drop the tensors of a loss that was not passed again, which only training needs."""
+        if self.loss is None:
+            state = checkpoint["state_dict"]
+            checkpoint["state_dict"] = {k: x for k, x in state.items() if not k.startswith("loss.")}
+
+    def _training_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.loss is None:
+            return cross_entropy(logits, labels, self.class_weights, reduction="none").mean()
+        if self.class_weights is None:
+            return self.loss(logits, labels).mean()
+        # Any loss can be weighted by taking it class by class.
+        by_class = (
+            self.loss(logits[labels == c], labels[labels == c]).mean() * self.class_weights[c] * n
+            for c, n in zip(*labels.unique(return_counts=True), strict=True)
+        )
+        return torch.stack(list(by_class)).sum() / len(labels)
+
+    def _log_metrics(self, stage: str) -> float:
+        """Log figures per ROI, and return the cross-entropy in which all classes count equally."""
+        logits, labels = (torch.cat(parts).cpu() for parts in zip(*self._outputs, strict=True))
+        self._outputs.clear()
+        loss = cross_entropy(logits, labels, 1 / labels.bincount(minlength=logits.shape[1])).item()
+        self.log(f"{stage}/loss", loss, prog_bar=True)
+        if math.isfinite(loss):
+            same, distinct = np.zeros(len(labels), int), np.arange(len(labels))
+            outcomes = Outcomes(
+                seed=same,
+                fold=same,
+                unit=distinct,
+                patient=distinct,
+                label=labels.numpy(),
+                predicted=logits.argmax(1).numpy(),
+                probabilities=logits.softmax(1).numpy(),
+                positive=1,
+            )
+            values = metrics_by_group(outcomes, outcomes.weights, same)
+            for name in ("balanced_accuracy", "auc"):
+                if not math.isnan(value := values[name, None].item()):
+                    self.log(f"{stage}/{name}", value)
+        return loss
+
+
+def warmup_cosine(optimizer: Optimizer, total_steps: int, warmup_share: float = 0.1) -> LRScheduler:
+    """Raise the learning rate linearly at first, and lower it to zero along a cosine."""
+
+    def factor(step: int) -> float:
+        warmth = min((step + 1) / max(warmup_share * total_steps, 1), 1)
+        return warmth * (1 + math.cos(math.pi * step / total_steps)) / 2
+
+    return LambdaLR(optimizer, factor)
