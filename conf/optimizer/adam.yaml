@@ -1,3 +1,3 @@
 _target_: torch.optim.Adam
-lr: ${oc.select:method.learning_rate}
+lr: null  # null is method.learning_rate
 weight_decay: 0.0

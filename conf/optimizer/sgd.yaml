@@ -1,4 +1,4 @@
 _target_: torch.optim.SGD
-lr: ${oc.select:method.learning_rate}
+lr: null  # null is method.learning_rate
 momentum: 0.9
 weight_decay: 0.0

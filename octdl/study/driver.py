@@ -1,11 +1,10 @@
 """label table -> scans -> store -> split -> method.fit -> scores -> metrics -> report."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-
-import yaml
 
 from octdl.data.labels.source import Source, Table
 from octdl.errors import FitError, InputError, listing
@@ -79,7 +78,8 @@ def _recorded_jobs(earlier: StudyFolder | None, overrides: Sequence[str]) -> lis
     if not configs:
         raise InputError(f"{earlier.path} has no finished fit to repeat.")
     # A study may come from anybody, so it cannot name code that this machine's files do not.
-    known = set(targets_in([yaml.safe_load(file.read_bytes()) for file in config_files()]))
+    texts = " ".join(file.read_text("utf-8", "replace") for file in config_files())
+    known = set(re.findall(r"_target_:\W+([\w.]+)", texts))
     if unknown := sorted(set(targets_in(configs)) - known):
         raise InputError(
             f"{earlier.path} used {unknown[0]}, which no configuration file here names. Add "

@@ -116,8 +116,9 @@ class OCTClassifier(LightningModule):
 
     def configure_optimizers(self) -> Any:
         """Step a scheduler after each batch if it takes `total_steps`, and else each epoch."""
+        rate = self.hparams["learning_rate"]
         if self._make_optimizer:
-            optimizer = self._make_optimizer(self.parameters())
+            optimizer = make_optimizer(self._make_optimizer, self.parameters(), rate)
         else:
             kernels, others = ([x for x in self.parameters() if (x.ndim > 1) == y] for y in (1, 0))
             # Adam's weight decay is the gradient of half the sum of squares.
@@ -126,7 +127,7 @@ class OCTClassifier(LightningModule):
                 {"params": others},
             ]
             fused = not self.trainer.gradient_clip_val  # Lightning cannot clip for a fused one
-            optimizer = torch.optim.Adam(groups, self.hparams["learning_rate"], fused=fused)
+            optimizer = torch.optim.Adam(groups, rate, fused=fused)
         if not (make := self._make_scheduler):
             return optimizer
         if "total_steps" in inspect.signature(make).parameters:
@@ -181,6 +182,14 @@ class OCTClassifier(LightningModule):
                 if not math.isnan(value := values[name, None].item()):
                     self.log(f"{stage}/{name}", value)
         return loss
+
+
+def make_optimizer(make: Callable[..., Optimizer], parameters: Any, rate: float) -> Optimizer:
+    """Call `make`, with `rate` as its `lr` unless it takes none or already has one."""
+    lacks_rate = getattr(make, "keywords", {}).get("lr") is None
+    if lacks_rate and "lr" in inspect.signature(make).parameters:
+        return make(parameters, lr=rate)
+    return make(parameters)
 
 
 def warmup_cosine(optimizer: Optimizer, total_steps: int, warmup_share: float = 0.1) -> LRScheduler:

@@ -33,6 +33,7 @@ class Spy(pl.Callback):
     def on_train_end(self, trainer, model):
         assert type(model) is octdl.OCTClassifier
         assert isinstance(trainer.datamodule, octdl.OCTDataModule)
+        assert trainer.optimizers[0].param_groups[0]["lr"] == 0.002
         parts = trainer.optimizers[0], trainer.lr_scheduler_configs[0].scheduler
         self.file.write_text(json.dumps([type(x).__name__ for x in parts] + sorted(CALLS)))
 
@@ -85,7 +86,14 @@ def test_an_experiment_file_chooses_every_part(phantom, tmp_path, config_dir, qu
         """
     folder = config_dir({"spy.py": SPY, "experiment/mine.yaml": experiment})
     command = ["train", str(phantom), "--out", str(tmp_path / "s"), "--config-dir", str(folder)]
-    command += ["+experiment=mine", *quick, "fold=0", "loss.power=3", "+optimizer.nesterov=true"]
+    command += [
+        "+experiment=mine",
+        *quick,
+        "fold=0",
+        "loss.power=3",
+        "method.learning_rate=0.002",
+        "+optimizer.nesterov=true",
+    ]
     assert main(command) == 0
     seen = json.loads((tmp_path / "seen.json").read_text())
     assert seen == ["SGD", "StepLR", "darken 3", "focal 3"]
@@ -152,7 +160,7 @@ def test_cfg_prints_settings_that_can_be_added_and_removed(capsys, tmp_path, mon
         assert main(["train", *data, *settings, "name=é", "--cfg", "job"]) == 0
         shown = yaml.safe_load(capsys.readouterr().out)
         assert "plateau" not in shown["method"]
-        assert (shown["trainer"]["min_epochs"], shown["optimizer"]["lr"]) == (3, 5e-5)
+        assert (shown["trainer"]["min_epochs"], shown["optimizer"]["weight_decay"]) == (3, 0.01)
     assert make_job(settings).method.settings.plateau is None
     assert not list(tmp_path.iterdir())
 

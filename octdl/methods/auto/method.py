@@ -191,13 +191,13 @@ class Auto(PatchScorer, Method[AutoSettings]):
             fold, data, patches, tile_counts, is_left_out, settings.batch_size
         )
         fused = not self.trainer_arguments.get("gradient_clip_val")  # or Lightning cannot clip
-        adamw = partial(torch.optim.AdamW, lr=settings.learning_rate, weight_decay=_WEIGHT_DECAY)
         curves = fit_network(
             heads,
             batches,
             self.trainer_arguments,
             context,
-            optimizer=partial(adamw, fused=fused),
+            learning_rate=settings.learning_rate,
+            optimizer=partial(torch.optim.AdamW, weight_decay=_WEIGHT_DECAY, fused=fused),
             scheduler=warmup_cosine,
             loss=torch.nn.CrossEntropyLoss(label_smoothing=_LABEL_SMOOTHING),
         )

@@ -42,6 +42,8 @@ def check_components(settings: JobSettings) -> None:
     import torch
     from pytorch_lightning import Callback
 
+    from octdl.training.classifier import make_optimizer
+
     for target in targets_in(settings.logger):
         import_target(target)
     wrong = [x for x in build(settings, "callbacks") if not isinstance(x, Callback)]
@@ -52,9 +54,8 @@ def check_components(settings: JobSettings) -> None:
         raise InputError(f"{type(wrong[0]).__name__} cannot serve as a callback or a transform.")
     try:
         group = "optimizer"
-        optimizer = (build(settings, group) or torch.optim.SGD)(
-            [torch.zeros(2, 2).requires_grad_()]
-        )
+        make = build(settings, group) or torch.optim.SGD
+        optimizer = make_optimizer(make, [torch.zeros(2, 2, requires_grad=True)], 0.1)
         if scheduler := build(settings, group := "scheduler"):
             has_steps = "total_steps" in inspect.signature(scheduler).parameters
             scheduler(optimizer, **{"total_steps": 100} if has_steps else {})

@@ -48,7 +48,7 @@ def composed(overrides: Overrides) -> dict[str, Any]:
     known = keys_of(choices)
     for override in overrides:
         prefix, key, value = split_override(override)
-        if key == "data":
+        if key == "data" and not _is_group(key):
             raise InputError(f"Cannot use {override}: DATA is an argument, not a setting.")
         may_be_new = key.startswith("trainer.") or (key.startswith("data.") and holds_words(key))
         if key == "method._target_" or not (key in known or may_be_new or prefix):
