@@ -1,12 +1,14 @@
 """Hash source code, so that results computed by an older version are not reused."""
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from octdl.files import digest_of_file, digest_of_value
@@ -30,6 +32,8 @@ def digest_of_users_code(*sources_of_code: Any) -> str | None:
     todo = [base.__module__ for x in sources_of_code for base in getattr(x, "__mro__", [x])]
     packages = {name.partition(".")[0] for name in todo} - _LIBRARIES
     sources: dict[str, Any] = {}
+    if "__main__" in todo and not _source_file("__main__"):  # a notebook has no file
+        sources["__main__"] = [_bytecode(x) for x in sources_of_code if x.__module__ == "__main__"]
     while todo:
         name = todo.pop()
         package = name.partition(".")[0]
@@ -57,6 +61,13 @@ def digest_for_features(kind: type) -> str:
 @cache
 def _first_digest(kind: type) -> str | None:
     return digest_of_users_code(kind)
+
+
+def _bytecode(source: Any) -> list[str]:
+    """Describe a function, or the methods of a class, without their source."""
+    members = vars(source).values() if isinstance(source, type) else [source]
+    codes = [member.__code__ for member in members if isinstance(member, FunctionType)]
+    return [re.sub("<code .*?>", "", repr([x.co_code, x.co_names, x.co_consts])) for x in codes]
 
 
 def _structure(node: Any) -> Any:

@@ -14,12 +14,14 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 class Settings(BaseModel):
     """Typed, immutable values that are checked when they are made."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
 
 
 def as_list(value: Any) -> Any:
     """Let one word stand for a list of one."""
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int) else value
 
 
 _SettingsT = TypeVar("_SettingsT", bound=Settings)

@@ -56,6 +56,9 @@ class Transform(ABC):
     def draw(self, rng: np.random.Generator, count: int) -> _Draws:
         """Return `count` random values for each field of `View` that this transform sets."""
 
+    def __call__(self, image: Any) -> Any:
+        raise InputError(f"Put {self} in the list `augment` itself. It acts before ROIs are cut.")
+
     def _factors(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return (1 + self.amount) ** rng.uniform(-1, 1, count)
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from octdl.data.layouts import Layout
-from octdl.data.scans.bscan import Bscan
+from octdl.data.scans.bscan import Bscan, LabelledScans
+from octdl.errors import InputError
 from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.rois import Roi
 from octdl.transforms import Augment, Transform, View, draw_views
@@ -82,7 +83,12 @@ def to_images(
             for image, cutout in zip(images, cutouts, strict=True):
                 torch.default_generator.manual_seed(cutout.seed)
                 for function in functions:
-                    image.copy_(function(image.clone()))
+                    changed = function(image.clone())
+                    if not isinstance(changed, torch.Tensor) or changed.shape != image.shape:
+                        raise InputError(
+                            f"The transform {function} must return a tensor {list(image.shape)}."
+                        )
+                    image.copy_(changed)
     return images.to(device)
 
 
@@ -91,14 +97,15 @@ class CropDataset:
 
     def __init__(
         self,
-        scans: Sequence[Bscan],
-        labels: np.ndarray,
+        side: LabelledScans,
+        role: str,
+        classes: list[str],
         cutter: Cutter,
         size: tuple[int, int],
-        augment: Augment = (),
     ) -> None:
-        self.scans, self.labels, self.cutter = scans, labels, cutter
-        self.size, self.augment = size, augment
+        self.scans, self.labels = scans, labels = side.scans, side.labels
+        self.role, self.classes, self.cutter, self.size = role, classes, cutter, size
+        self.augment: Augment = ()
         self.crops = [Crop(n, roi) for n, scan in enumerate(scans) for roi in cutter.rois(scan)]
         self.crop_labels = labels[[crop.scan for crop in self.crops]]
         self.device: Any = None
@@ -143,7 +150,7 @@ class CropSampler:
     """Yields shuffled, augmented crops. An epoch's crops depend only on the seed and its number."""
 
     def __init__(self, dataset: CropDataset, batch_size: int, oversample: bool, seed: int) -> None:
-        self._dataset, self._batch_size, self._seed = dataset, batch_size, seed
+        self._dataset, self.batch_size, self._seed = dataset, batch_size, seed
         labels = dataset.crop_labels
         self._members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         largest = max(map(len, self._members))
@@ -155,7 +162,7 @@ class CropSampler:
 
     def __len__(self) -> int:
         """Count the crops, less a last batch of one, on which batch normalisation fails."""
-        return sum(self._draws) - int(sum(self._draws) % self._batch_size == 1)
+        return sum(self._draws) - int(sum(self._draws) % self.batch_size == 1)
 
     def __iter__(self) -> Iterator[Crop]:
         dataset, rng = self._dataset, np.random.default_rng([self._seed, self.next_epoch])
@@ -163,8 +170,8 @@ class CropSampler:
         # Repeating a shuffled class uses each of its crops before any is used again.
         by_class = map(np.resize, map(rng.permutation, self._members), self._draws)
         chosen = rng.permutation(np.concatenate(list(by_class)))[: len(self)].tolist()
-        for start in range(0, len(chosen), self._batch_size):
-            crops = [dataset.crops[n] for n in chosen[start : start + self._batch_size]]
+        for start in range(0, len(chosen), self.batch_size):
+            crops = [dataset.crops[n] for n in chosen[start : start + self.batch_size]]
             jitters = rng.random((2, len(crops))).T.tolist()
             views = draw_views(dataset.augment, rng, len(crops))
             for (scan, roi, _), jitter, view in zip(crops, jitters, views, strict=True):

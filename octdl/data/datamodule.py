@@ -5,13 +5,13 @@ from functools import cached_property
 from math import prod
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import torch
 from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, LightningModule, Trainer
 from torch.utils.data import DataLoader
 
 from octdl.data.audit.findings import audit
@@ -28,7 +28,7 @@ from octdl.data.splits.folds import SplitSettings, make_splits
 from octdl.data.splits.sides import check_fold, copy_links, sides_of_fold
 from octdl.errors import InputError
 from octdl.settings import Settings, checked
-from octdl.transforms import Augment, Flip, Transform
+from octdl.transforms import Augment, Flip
 
 _MAX_CACHED_BYTES = 2 << 30
 
@@ -86,11 +86,34 @@ class OCTDataModule(LightningDataModule):
         self._settings = checked(DataSettings, settings, "")
         self._split = checked(SplitSettings, split or {}, "split.")
         self._source, self._cache = (data, pattern, labels), cache
-        self.fold, self.seed, self.datasets = fold, seed, dict[str, CropDataset]()
+        self._fold, self.datasets = fold, dict[str, CropDataset]()
+        if "positive" in settings or "workers" in settings:
+            raise InputError(
+                "positive is an argument of evaluate, and workers is num_workers here."
+            )
         self.augment = list(augment) if isinstance(augment, Sequence) else [augment]
         for x in self.augment:
-            if isinstance(x, type) or not (isinstance(x, Transform) or callable(x)):
+            if isinstance(x, type) or not callable(x):
                 raise InputError(f"augment takes transforms such as Gain() and functions, not {x}.")
+
+    @property
+    def fold(self) -> int:
+        """The fold and the seed are fixed. Another fold needs another DataModule."""
+        return self._fold
+
+    @property
+    def seed(self) -> int:
+        return self.batches.seed
+
+    @property
+    def batch_size(self) -> int:
+        return self.batches.batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        self.batches = checked(BatchSettings, dict(self.batches) | {"batch_size": size}, "")
+        if self.datasets:
+            self.sampler.batch_size = size
 
     @cached_property
     def classes(self) -> list[str]:
@@ -107,7 +130,7 @@ class OCTDataModule(LightningDataModule):
         layout = batches.roi.candidates(self.train.scans)[0]
         self.cutter = Cutter(layout, fit_intensity(self.train.scans, batches.intensity_range))
         datasets = {
-            role: CropDataset(side.scans, side.labels, self.cutter, batches.input_size)
+            role: CropDataset(side, role, self.classes, self.cutter, batches.input_size)
             for role, side in (("train", self.train), ("val", self.val), ("test", self.test))
         }
         datasets["train"].augment = self.augment
@@ -133,21 +156,28 @@ class OCTDataModule(LightningDataModule):
     def predict_dataloader(self) -> DataLoader[Any]:
         return self._loader("test")
 
-    def score_table(self, predictions: Any) -> pd.DataFrame:
-        """Turn what `trainer.predict` returned into a table for `octdl.evaluate`.
+    def score_table(self, model: LightningModule, trainer: Trainer | None = None) -> pd.DataFrame:
+        """Score the validation and test B-scans with `trainer.predict`, for `octdl.evaluate`.
 
-        It has one row for each test B-scan, with the mean of its ROIs' probabilities.
+        A B-scan's score is the mean of its ROIs' probabilities.
         """
-        self.setup()
-        dataset = self.datasets["test"]
-        values = torch.cat(list(predictions)).double().cpu().numpy()
-        if values.shape != (shape := (len(dataset), len(self.classes))):
-            raise InputError(f"The test ROIs need probabilities {shape}, not {values.shape}.")
-        scores = pd.DataFrame(values, columns=[f"p_{name}" for name in self.classes])
-        scores = scores.groupby(np.array([crop.scan for crop in dataset.crops])).mean()
-        scans = self.scans.iloc[self.test.units["bscan"]].reset_index(drop=True)
-        scans = scans.drop(columns=["position", "split"]).assign(seed=self.seed, fold=self.fold)
-        return scans.assign(leaky=self._is_leaky).join(scores)
+        trainer = trainer or Trainer(devices=1, logger=False, enable_checkpointing=False)
+        columns, parts = [f"p_{name}" for name in self.classes], []
+        for role in (x for x in ("val", "test") if self.prepared_dataset(x)):
+            dataset = self.datasets[role]
+            batches: Any = trainer.predict(model, self._loader(role))
+            if len(values := torch.cat(batches).double().cpu().numpy()) != len(dataset):
+                raise InputError("This Trainer leaves out batches. Call score_table without it.")
+            by_scan = pd.DataFrame(values, columns=columns).groupby(
+                np.array([x.scan for x in dataset.crops])
+            )
+            scans = self.scans.iloc[getattr(self, role).units["bscan"]].reset_index(drop=True)
+            parts.append(scans.assign(role=role).join(by_scan.mean()))
+        scores = pd.concat(parts).eval("first_frame = frame - position")
+        key, others = ["path", "first_frame", "first_column"], self._table.other_columns
+        others = self._table.rows[key].join(others.drop(columns=scores.columns, errors="ignore"))
+        scores = scores.merge(others, on=key).drop(columns=["position", "first_frame", "split"])
+        return scores.assign(seed=self.seed, fold=self.fold, leaky=self._is_leaky)
 
     def state_dict(self) -> dict[str, Any]:
         """Loader processes draw their first epoch before Lightning tells the sampler its number."""
@@ -161,7 +191,7 @@ class OCTDataModule(LightningDataModule):
         for dataset in self.datasets.values():
             dataset.clear_cache()
 
-    def prepared_dataset(self, role: Literal["train", "val", "test"]) -> CropDataset:
+    def prepared_dataset(self, role: str) -> CropDataset:
         """Return a side's dataset. ROIs that never change are resized once, if they fit."""
         self.setup()
         dataset, batches = self.datasets[role], self.batches
@@ -174,7 +204,7 @@ class OCTDataModule(LightningDataModule):
                 dataset.cache_images()
         return dataset
 
-    def _loader(self, role: Literal["train", "val", "test"]) -> DataLoader[Any]:
+    def _loader(self, role: str) -> DataLoader[Any]:
         workers = self.batches.num_workers
         return DataLoader(
             self.prepared_dataset(role),  # type: ignore[arg-type]
@@ -214,6 +244,8 @@ class FoldDataModule(OCTDataModule):
     A method that works on whole B-scans reads `train`, `val` and `intensity`. A network first
     says with `configure` which batches it wants.
     """
+
+    is_in_study = True  # which keeps test scans away itself, so no record of seen ones is needed
 
     def __init__(
         self,

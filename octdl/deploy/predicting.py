@@ -54,7 +54,10 @@ class Predictions:
     metrics: pd.DataFrame
     """Empty without labels."""
     failures: dict[str, str]
-    """By path, why it could not be scored."""
+    """Why a scan could not be scored, by its path."""
+
+    def __repr__(self) -> str:
+        return f"Predictions, with {len(self.failures)} scans that failed:\n{self.volumes}"
 
 
 def predict(

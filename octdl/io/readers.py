@@ -16,7 +16,7 @@ from octdl.io.dicom import read_dicom
 from octdl.io.pictures import grey, read_picture, read_tiff
 from octdl.io.settings import MAX_UM, MIN_UM, ReaderSettings
 from octdl.io.thorlabs import read_thorlabs
-from octdl.io.volume import Volume, check_size, part_slices
+from octdl.io.volume import Volume, as_volume, check_size, part_slices
 from octdl.settings import checked
 
 Scan = str | Path | Volume
@@ -173,7 +173,10 @@ def _memory_parts(volume: Volume, settings: ReaderSettings, part_bytes: float) -
             f"The other scans are read with {keywords}, and this one was not. Pass that to "
             "octdl.read, or pass the file's path."
         )
-    pixels = np.asarray(volume.pixels)
+    for name, limit in MAX_UM.items():
+        if (size := getattr(volume, name)) and not MIN_UM <= size <= limit:
+            raise InputError(f"The Volume's {name} is {size}, not {MIN_UM} to {limit} µm.")
+    pixels = as_volume(volume.pixels).pixels
     is_colour = pixels.ndim in (3, 4) and pixels.shape[-1] <= _MAX_CHANNELS
     if pixels.ndim - is_colour not in (2, 3) or pixels.dtype.kind not in "buif" or not pixels.size:
         raise InputError(

@@ -43,6 +43,8 @@ class Volume:
 
 def as_volume(scan: Any) -> Volume:
     """Take an array, a tensor or a picture as a scan."""
+    if hasattr(scan, "detach"):  # a tensor, on any device. NumPy has no bfloat16
+        scan = (scan.float() if scan.is_floating_point() else scan).detach().cpu()
     return scan if isinstance(scan, Volume) else Volume(np.asarray(scan))
 
 

@@ -1,6 +1,7 @@
 """Backbones: timm's, the Hugging Face hub's and users' own. Weights are never silently random."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
@@ -27,17 +28,18 @@ _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 _HUB_TIMEOUT_S = 20
 _HUB_RECORD = "backbone.json"
 _PROBE_PX = 128
-# Modules and their factories that this process has passed as settings, by name.
-_passed: dict[str, Callable[[], nn.Module]] = {}
+_passed: dict[str, nn.Module] = {}  # the modules that this process has given as settings, by name
 
 
 def name_of_backbone(backbone: Callable[..., Any]) -> str:
-    """Name a module, or a function or class that makes one, so that settings can refer to it."""
-    if not isinstance(backbone, nn.Module):
-        _passed[name := f"{backbone.__module__}.{backbone.__qualname__}"] = backbone
-        return name
-    name = f"{type(backbone).__name__}-{digest_of_weights(backbone, repr(backbone))}"
-    _passed[name] = partial(deepcopy, deepcopy(backbone).cpu())
+    """Name a module, or the one that a function makes, after its layers and weights."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        module = deepcopy(backbone) if isinstance(backbone, nn.Module) else backbone()
+    if not isinstance(module, nn.Module):
+        raise InputError(f"method.backbone gives {module!r}, not a torch.nn.Module.")
+    name = f"{type(module).__name__}-{digest_of_weights(module, repr(module))}"
+    _passed[name] = module.cpu()
     return name
 
 
@@ -63,7 +65,7 @@ class Backbone:
             with suppress(ImportError, AttributeError):
                 if (found := getattr(import_module(module), attribute)).__module__ == module:
                     return found
-        return _passed.get(self.name)
+        return partial(deepcopy, _passed[self.name]) if self.name in _passed else None
 
     @cached_property
     def recipe(self) -> dict[str, Any]:
@@ -78,6 +80,11 @@ class Backbone:
                     f"({first_line(error)})."
                 ) from error
             return options | {"model_name": name, "pretrained_cfg": config}
+        if re.fullmatch(r"\w+-[0-9a-f]{12}", self.name):
+            raise InputError(
+                f"The backbone {self.name} was a Python object, which only the process that "
+                "trained it knows. Go on in that process, or name a function in --config-dir."
+            )
         with suppress(RuntimeError):  # the architecture exists, but not the tag after its dot
             if timm.is_model(self.name) and ":" not in self.name:
                 timm.get_pretrained_cfg(self.name)
@@ -104,8 +111,8 @@ class Backbone:
 
     def code_sources(self) -> list[Any]:
         """Return the user's function or class that makes it, if there is one."""
-        if isinstance(self.factory, partial) and self.factory.func is deepcopy:
-            return [type(self.factory.args[0])]
+        if self.name in _passed:
+            return [type(layer) for layer in _passed[self.name].modules()]
         return [self.factory] if self.factory else []
 
     def save_recipe(self, folder: Path) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from octdl.data.labels.disease import Positive, as_positive, class_numbers, disease_classes
 from octdl.data.labels.source import Source, Table
 from octdl.data.labels.spelling import title_key
+from octdl.data.settings import DataSettings
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import has_one_label, units_by_level
 from octdl.evaluation.decisions import apply_thresholds, decisions
@@ -17,7 +19,7 @@ from octdl.files import digest_of_value
 from octdl.outputs import Outputs
 from octdl.progress import say
 from octdl.report.content import Cohort
-from octdl.settings import as_list
+from octdl.settings import as_list, checked
 from octdl.study.results.predictions import prediction_tables
 from octdl.study.results.runs import external_run
 from octdl.study.results.score_tables import SCAN_KEY, read_scores
@@ -26,11 +28,12 @@ from octdl.study.results.tables import prepend_columns
 from octdl.study.storage.folder import RESULT_FILES, RESULT_TABLES
 
 _UNCHECKED = "The scores were computed outside octdl, which cannot check what they were trained on."
+_Scores: TypeAlias = Table | Evaluation | Sequence[Table | Evaluation]
 _FIT = ["seed", "fold"]
 
 
 def evaluate(
-    scores: Table | Sequence[Table] | Mapping[str, Table],
+    scores: _Scores | Mapping[str, _Scores],
     out: str | PathLike[str],
     *,
     positive: Positive = None,
@@ -38,22 +41,19 @@ def evaluate(
 ) -> Evaluation:
     """Write a study's tables and report to `out`, for scores that you bring.
 
-    `scores` is a table, a list of tables, or one table for each method's name. Its columns are
+    `scores` is a table, a `Study`, a list of those, or such for each method's name. The columns are
     `path`, `patient`, `label`, `fold` and `p_<class>`; `docs/python.md` has the optional ones.
     `positive` names the disease, and `by` the columns to give figures by.
     """
-    if isinstance(scores, Mapping):
-        tables = [(str(name), Source.of(table)) for name, table in scores.items()]
-    else:
-        tables = [
-            ("", Source.of(x)) for x in (scores if isinstance(scores, list | tuple) else [scores])
-        ]  # type: ignore[arg-type]
+    named = scores.items() if isinstance(scores, Mapping) else [("", scores)]
+    tables = [(str(name), *x) for name, given in named for x in enumerate(_sources(given))]
     if (Path(out) / "study.json").exists():
         raise InputError(f"{out} is a study, whose results this would replace. Use another --out.")
-    outputs = Outputs(Path(out), "report", [source.file for _, source in tables])
+    outputs = Outputs(Path(out), "report", [source.file for *_, source in tables])
     outputs.check_free(name for name in RESULT_FILES if not name.endswith(".tex"))
     rows, classes = read_scores(tables)
-    positive = as_positive(disease_classes(classes, positive))
+    wanted = {"positive": np.asarray(positive).tolist()}
+    positive = as_positive(disease_classes(classes, checked(DataSettings, wanted, "").positive))
     disease = class_numbers(classes, positive)
     rows["unit"] = rows.groupby(SCAN_KEY).ngroup()
     scans = rows.groupby("unit").first()
@@ -67,7 +67,7 @@ def evaluate(
         for kind, table in prediction_tables(tested, scans, classes).items():
             parts.append((kind, with_protocol(prepend_columns(table, method=run.name), run)))
     if len(test_sets) > 1:
-        say("Only methods with the same test scans in each fold are compared with each other.")
+        say("Methods are compared only if their folds have the same scans, by path and frame.")
     cohort = Cohort(
         classes=classes,
         positive=positive,
@@ -80,6 +80,11 @@ def evaluate(
     with outputs.replacing() as draft:
         write_results(draft, cohort, runs, _subgroups(scans, as_list(by)), parts, RESULT_TABLES)
     return Evaluation(out, classes, positive)
+
+
+def _sources(scores: _Scores) -> list[Source]:
+    tables = scores if isinstance(scores, list | tuple) else [scores]
+    return [Source.of(x.predictions if isinstance(x, Evaluation) else x) for x in tables]
 
 
 def _decide(

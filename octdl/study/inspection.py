@@ -1,6 +1,6 @@
 """`octdl inspect`: what is in the data, and what is wrong with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
@@ -29,8 +29,8 @@ from octdl.study.config.settings import JobSettings
 @dataclass(frozen=True)
 class Inspection:
     page: Path
-    scans: pd.DataFrame
-    findings: pd.DataFrame
+    scans: pd.DataFrame = field(repr=False)
+    findings: pd.DataFrame = field(repr=False)
 
 
 def inspect(

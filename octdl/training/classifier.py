@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 from octdl.errors import InputError
 from octdl.evaluation.metrics import metrics_by_group
 from octdl.evaluation.outcomes import Outcomes
+from octdl.training.seen import SeenScans
 
 _Batch = tuple[Any, Tensor]
 
@@ -45,11 +46,17 @@ class OCTClassifier(LightningModule):
         input_size: int | tuple[int, int] = (224, 224),
     ) -> None:
         super().__init__()
-        if not isinstance(network, nn.Module | str) or isinstance(classes, int) or len(classes) < 2:
+        if not isinstance(network, nn.Module | str):
             raise InputError(
-                "OCTClassifier needs a network and two or more class names. A checkpoint holds no "
-                "code, so pass a module of yours again: load_from_checkpoint(file, network=...)."
+                "OCTClassifier needs a network. A checkpoint holds no code, so pass a module of "
+                "yours again: load_from_checkpoint(file, network=...)."
             )
+        if not isinstance(classes, Collection) or len(classes) < 2:
+            raise InputError(f"classes is {classes}, not two or more names as in data.classes.")
+        if class_weights is not None and np.shape(class_weights) != (len(classes),):
+            raise InputError("class_weights is a list with one number for each class.")
+        if not all(x is None or callable(x) for x in (optimizer, scheduler, loss)):
+            raise InputError("optimizer, scheduler and loss are classes or functions, such as SGD.")
         # Only plain values are saved, so that a checkpoint can be loaded without running code.
         weights = None if class_weights is None else list(map(float, class_weights))
         self.hparams.update(
@@ -71,6 +78,7 @@ class OCTClassifier(LightningModule):
         self._make_optimizer, self._make_scheduler = optimizer, scheduler
         tensor = None if weights is None else torch.tensor(weights)
         self.register_buffer("class_weights", tensor, persistent=False)
+        self._seen = SeenScans(network)
         self._outputs: list[tuple[Tensor, Tensor]] = []
 
     def forward(self, images: Any) -> Tensor:
@@ -99,6 +107,22 @@ class OCTClassifier(LightningModule):
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Return the probabilities `[n, class]` for images, with or without their labels."""
         return self(batch if isinstance(batch, Tensor) else batch[0]).float().softmax(dim=1)
+
+    def on_train_start(self) -> None:
+        loaders = self.trainer.train_dataloader, self.trainer.val_dataloaders
+        self._seen.check(self.classes, loaders)
+        if not getattr(self.trainer.datamodule, "is_in_study", False):  # type: ignore[attr-defined]
+            self._seen.add(loaders)
+
+    def on_fit_end(self) -> None:
+        self._seen.attach_to(self.network)
+
+    def on_test_start(self) -> None:
+        self._seen.check(self.classes, self.trainer.test_dataloaders)
+
+    def on_predict_start(self) -> None:
+        self._seen.check(self.classes, self.trainer.predict_dataloaders)
+        self._seen.attach_to(self.network)  # whose weights a checkpoint may have replaced
 
     def on_train_epoch_start(self) -> None:
         self.log("train/learning_rate", self.trainer.optimizers[0].param_groups[0]["lr"])
@@ -141,9 +165,12 @@ class OCTClassifier(LightningModule):
         if not isinstance(scheduler, ReduceLROnPlateau):
             scheduler.step()
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["seen_scans"] = sorted(self._seen.keys)
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Drop the tensors of a loss that was not passed again, which only training needs."""
-        if self.loss is None:
+        self._seen.keys = set(checkpoint.get("seen_scans", ()))
+        if self.loss is None:  # it was not passed again, and only training needs its tensors
             state = checkpoint["state_dict"]
             checkpoint["state_dict"] = {k: x for k, x in state.items() if not k.startswith("loss.")}
 

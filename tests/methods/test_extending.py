@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 
 import octdl
 from octdl.methods.resnet import ResNet, ResNetSettings
+from octdl.study.config.compose import composed
 
 OWN = """
 import numpy as np, pandas as pd, timm
@@ -126,3 +127,8 @@ def test_a_new_setting_breaks_no_study_or_model(released, monkeypatch):
     with pytest.raises(octdl.InputError, match="novelty was None and is now 4"):
         octdl.train(released / "data", released / "study", [*settings, "+method.novelty=4"])
     octdl.train(released / "data", released / "study", settings)
+
+
+def test_a_function_is_named_after_what_it_builds():
+    names = [composed({"method.backbone": lambda n=n: tiny_network(n)}) for n in (3, 4, 3)]
+    assert names[0] == names[2] != names[1]

@@ -87,7 +87,7 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same(scores, tmp_path):
         (lambda x: x.drop(columns=["p_normal", "p_tumour"]), "p_<class>"),
         (lambda x: x.assign(p_tumour=3 * x["p_tumour"]), "not probabilities"),
         (lambda x: x.assign(p_tumour="high"), "no number under p_tumour"),
-        (lambda x: x.replace({"label": {"normal": "polyp"}}), "column p_polyp"),
+        (lambda x: x.replace({"label": {"normal": "polyp"}}), "labels are polyp, tumour"),
         (lambda x: pd.concat([x, x[:1]]), "repeat a scan"),
         (lambda x: x.assign(patient=None), "no path or patient"),
         (lambda x: x.assign(role="val"), "no labelled test row"),

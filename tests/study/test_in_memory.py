@@ -53,3 +53,11 @@ def test_equal_arrays_are_copies_and_a_bad_one_is_named(tmp_path):
         octdl.inspect(table.assign(patient=[1, None, 3, 4]), tmp_path)
     with pytest.raises(octdl.InputError, match="same name"):
         octdl.inspect(table.assign(scan=scans, path="a"), tmp_path)
+
+
+def test_a_column_of_masks_is_no_scan_and_labels_may_be_numbers(table, tmp_path):
+    table = table.assign(mask=[np.ones((9, 9))] * len(table), label=table["label"].eq("tumour") * 1)
+    study = octdl.train(table, tmp_path / "study", QUICK | {"data.positive": 0})
+    assert (len(study.predictions), study.positive) == (48, "0")
+    assert octdl.evaluate({"a": [study]}, tmp_path / "out", positive=0).positive == "0"
+    assert octdl.export(study, tmp_path / "model").exists()

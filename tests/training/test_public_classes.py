@@ -1,5 +1,6 @@
 """`OCTDataModule` and `OCTClassifier` with a Trainer of the user's own."""
 
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from helpers import tiny_network
 from pytorch_lightning.callbacks import EarlyStopping, EMAWeightAveraging, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.tuner import Tuner
 from torch.utils.data import DataLoader
 
 import octdl
@@ -43,9 +45,10 @@ def test_a_network_is_trained_reloaded_and_reported(phantom, tmp_path):
     )
     loss = fitted.validate(model, data)[0]["val/loss"]
     assert loss == pytest.approx(best.best_model_score.item(), abs=1e-6)
-    scores = data.score_table(fitted.predict(model, data))
+    scores = data.score_table(model, fitted)
     result = octdl.evaluate(scores, tmp_path / "results")
-    assert len(result.predictions) == len(data.test.scans)
+    by_roi = torch.cat(fitted.predict(model, data))[:, 1]  # a B-scan has one window
+    np.testing.assert_allclose(result.predictions["p_tumour"], by_roi, atol=1e-6)
     assert not result.metrics["leaky"].any()
     assert {"train/loss", "val/auc"} <= set(
         pd.read_csv(next(tmp_path.glob("light*/*/metrics.csv")))
@@ -81,8 +84,34 @@ def test_any_roi_feeds_a_timm_name_whose_checkpoint_stands_alone(phantom, tmp_pa
 
 def test_a_split_that_leaks_is_marked_in_the_report(phantom, tmp_path):
     data = OCTDataModule(phantom, input_size=16, split={"by": "bscan"})
-    predictions = trainer(tmp_path).predict(OCTClassifier(tiny_network(), data.classes), data)
-    assert octdl.evaluate(data.score_table(predictions), tmp_path / "a").metrics["leaky"].all()
+    scores = data.score_table(OCTClassifier(tiny_network(), data.classes))
+    assert octdl.evaluate(scores, tmp_path / "a").metrics["leaky"].all()
+
+
+def test_a_network_is_never_tested_on_what_it_has_learnt_from(phantom, tmp_path):
+    first, second = (OCTDataModule(phantom, input_size=16, fold=fold) for fold in (0, 1))
+    network, fitted = tiny_network(), trainer(tmp_path, max_epochs=1)
+    start = deepcopy(network.state_dict())
+    fitted.fit(OCTClassifier(network, first.classes), first)
+    file = fitted.checkpoint_callback.best_model_path
+    loaded = OCTClassifier.load_from_checkpoint(file, network=tiny_network())
+    for model in (OCTClassifier(network, first.classes), loaded):
+        first.score_table(model)
+        with pytest.raises(octdl.InputError, match="needs a new network"):
+            second.score_table(model)
+    network.load_state_dict(start)
+    second.score_table(OCTClassifier(network, first.classes))
+    with pytest.raises(octdl.InputError, match="has the classes"):
+        second.score_table(OCTClassifier(network, first.classes[::-1]))
+    with pytest.raises(AttributeError):
+        first.fold = 1
+
+
+def test_the_tuner_finds_a_batch_size(phantom, tmp_path):
+    data = OCTDataModule(phantom, input_size=16, roi="strips")
+    model = OCTClassifier(tiny_network(), data.classes)
+    size = Tuner(trainer(tmp_path)).scale_batch_size(model, datamodule=data, max_trials=2)
+    assert len(next(iter(data.train_dataloader()))[0]) == size != 24
 
 
 @pytest.mark.parametrize("roi", [WINDOW, "strips", "band"], ids=str)

@@ -119,7 +119,9 @@ def _table_cells(source: Source, titles: Mapping[str, str], tab: str | None) -> 
         frame = frame.reset_index()
     frame = frame if frame.index.is_unique else frame.reset_index(drop=True)
     header, rows = [str(title).strip() for title in frame], frame.astype(object).to_numpy()
-    holders = [n for n in range(len(header)) if any(map(is_in_memory, rows[:, n]))]
+    keys = {title_key(titles["path"]), "scan"}
+    holders = [n for n, title in enumerate(header) if title_key(title) in keys]
+    holders = [n for n in holders if any(map(is_in_memory, rows[:, n]))]
     body = {k: list(map(_cell_text, row)) for k, row in zip(frame.index, rows, strict=True)}
     cells = _named_columns(source.file, header, body, titles)
     if holders[1:]:

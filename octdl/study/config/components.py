@@ -11,7 +11,6 @@ from hydra.utils import instantiate
 from octdl.errors import InputError, first_line
 from octdl.study.config.compose import import_target
 from octdl.study.config.settings import JobSettings
-from octdl.transforms import Transform
 
 _LISTS = ("logger", "callbacks", "augment")
 
@@ -47,9 +46,7 @@ def check_components(settings: JobSettings) -> None:
     for target in targets_in(settings.logger):
         import_target(target)
     wrong = [x for x in build(settings, "callbacks") if not isinstance(x, Callback)]
-    wrong += [
-        x for x in build(settings, "augment") if not (isinstance(x, Transform) or callable(x))
-    ]
+    wrong += [x for x in build(settings, "augment") if not callable(x)]
     if wrong:
         raise InputError(f"{type(wrong[0]).__name__} cannot serve as a callback or a transform.")
     try:

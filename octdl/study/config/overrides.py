@@ -107,7 +107,11 @@ def _is_in_mapping(key: str) -> bool:
 def _from_mapping(values: Mapping[str, Any], parent: str, multirun: bool) -> Iterator[str]:
     for name, value in values.items():
         key = f"{parent}{name}"
-        if multirun and isinstance(value, list | range) and not key.startswith("data."):
+        if (
+            multirun
+            and isinstance(value, list | range | np.ndarray)
+            and not key.startswith("data.")
+        ):
             yield f"{key}={','.join(_in_hydras_grammar(key, x) for x in value)}"
         elif isinstance(value, Mapping) and not _is_in_mapping(key):
             is_object = key.partition(".")[0] in COMPONENTS
@@ -118,6 +122,7 @@ def _from_mapping(values: Mapping[str, Any], parent: str, multirun: bool) -> Ite
 
                 value = name_of_backbone(value)
             override = PythonValue(f"{key}={value}")
+            value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
             override.value = fspath(value) if isinstance(value, PathLike) else value
             yield override
         else:

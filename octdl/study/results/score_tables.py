@@ -25,10 +25,10 @@ _OPTIONAL = (*_NUMBERS, "method", "role", "threshold", "leaky", "protocol")
 _SUM_TOLERANCE = 0.02  # of probabilities, which a spreadsheet may have rounded
 
 
-def read_scores(tables: Sequence[tuple[str, Source]]) -> tuple[pd.DataFrame, list[str]]:
+def read_scores(tables: Sequence[tuple[str, int, Source]]) -> tuple[pd.DataFrame, list[str]]:
     """Return the rows of all tables, with probabilities `p0, p1, ...`, and the classes.
 
-    Each table comes with its method's name, which may be blank.
+    Each table comes with its method's name, which may be blank, and its place in the user's list.
     """
     if not tables:
         raise InputError("There is no table of scores to evaluate.")
@@ -38,6 +38,10 @@ def read_scores(tables: Sequence[tuple[str, Source]]) -> tuple[pd.DataFrame, lis
     _refuse(
         cells, cells["path"].eq("") | cells["patient"].map(is_unknown), "have no path or patient"
     )
+    if cells.empty:
+        raise InputError("There is no labelled test row among the scores.")
+    has_fold = (cells["fold"] != "").groupby(cells["method"].to_numpy()).transform("any")
+    _refuse(cells, has_fold.to_numpy() & (cells["fold"] == "").to_numpy(), "have no fold")
     rows = cells.assign(
         patient=unify_spelling(cells["patient"], patient_keys(cells["patient"]).__getitem__),
         volume=cells["volume"].mask(cells["volume"] == "", cells["path"]),
@@ -57,23 +61,27 @@ def read_scores(tables: Sequence[tuple[str, Source]]) -> tuple[pd.DataFrame, lis
         cells, rows.groupby(SCAN_KEY)["label"].transform("nunique") > 1, "differ in their label"
     )
     scored = rows.dropna(subset="p0").query("role == 'test'")
-    if lacking := sorted(set(rows["method"]) - set(scored["method"])) or (rows.empty and ["any"]):
-        raise InputError(f"There is no labelled test row with scores for the method {lacking[0]}.")
+    if lacking := sorted(set(rows["method"]) - set(scored["method"])):
+        raise InputError(f"There is no labelled test row with scores for {lacking[0]}.")
     return rows.reset_index(drop=True), classes
 
 
-def _cells(name: str, source: Source) -> pd.DataFrame:
+def _cells(name: str, place: int, source: Source) -> pd.DataFrame:
     cells, _ = read_cells(source, {}, None)
     cells = cells.rename(columns=lambda x: x.lower() if x.lower() in _OPTIONAL else x)
-    cells = cells.rename(columns=lambda x: re.sub("^P_", "p_", x))
+    cells = cells.rename(columns=lambda x: re.sub("^[Pp][_ ]", "p_", x))
     for needed in ("path", "patient", "label", "p_"):
         if not any(x == needed or x[:2] == needed for x in cells):
             title = needed.replace("_", "_<class>")
             raise InputError(f"{source.file} has no column '{title}'; it has: {', '.join(cells)}.")
     blank = (*_OPTIONAL, "split", "exclude", "area", "volume", "scanner")
     cells = cells.assign(**{x: "" for x in blank if x not in cells})
+    if (cells["fold"] == "").all() and source.frame is not None:  # a list of them is one per fold
+        cells["fold"] = str(place)
     default = "classifier" if source.frame is not None else source.file.stem
-    methods = pd.Series(name, cells.index) if name else cells["method"].replace("", default)
+    methods = cells["method"].replace("", default)
+    if name:
+        methods = f"{name} " + methods if methods.nunique() > 1 else pd.Series(name, cells.index)
     if cells["protocol"].nunique() > 1:  # as a study's predictions may have
         methods = methods + ", " + cells["protocol"]
     return cells.assign(method=methods).rename(lambda row: f"{row} of {name or source.file}")
@@ -91,12 +99,16 @@ def _with_probabilities(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     if len(by_class) == len(others) == 1:
         by_class[others[0]] = 1 - next(iter(by_class.values()))
     elif others or len(by_class) < 2:
-        raise InputError(f"The scores need a column p_{others[0] if others else '<class>'}.")
+        raise InputError(
+            f"Each of two or more classes needs a column p_<class>. There are columns for "
+            f"{', '.join(by_class)}, and the labels are {', '.join(sorted(set(labels)))}."
+        )
     classes = sorted(by_class)
     values = np.column_stack([by_class[name] for name in classes])
     is_valid = (values >= 0).all(axis=1) & (abs(values.sum(axis=1) - 1) <= _SUM_TOLERANCE)
     is_bad = ~is_valid & ~np.isnan(values).all(axis=1)
-    _refuse(rows, is_bad, "have scores that are not probabilities from 0 to 1 with a sum of 1")
+    example = values[is_bad.argmax()].round(3).tolist()
+    _refuse(rows, is_bad, f"have scores such as {example}, not probabilities with a sum of 1")
     labels = labels.map(name_key).map({name_key(name): name for name in classes})
     return rows.assign(label=labels, **{f"p{n}": x for n, x in enumerate(values.T)}), classes
 

@@ -53,6 +53,9 @@ class Evaluation:
             self._tables[name] = self._folder.table(file) if exists else pd.DataFrame()
         return self._tables[name]
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __repr__(self) -> str:
         title = f"{type(self).__name__} in {self.path}, of {', '.join(self.classes)}"
         if (rows := self.metrics).empty:
