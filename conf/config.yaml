@@ -1,8 +1,8 @@
 defaults:
   - _self_
   - split: default
-  - trainer: default
   - method: auto
+  - trainer: default
   - logger: tensorboard  # one or several, as in logger=[tensorboard,csv]
   # These apply to methods that train by epochs. Null leaves the method's own recipe.
   - callbacks: null
@@ -15,6 +15,11 @@ defaults:
 name: null  # the method's name in the study; null derives it from the settings
 seed: 0     # fixes the split for every method, and each fit's randomness
 fold: null  # counted from 0; null runs all folds
+
+trainer:  # any argument of Lightning's Trainer may be added; each method sets max_epochs
+  accelerator: auto
+  devices: 1       # a fit uses one device; [1] picks the second GPU
+  precision: auto  # bf16-mixed where the hardware has bf16, else 32-true
 
 data:
   positive: null  # the disease class, or a list; null is all but the healthy, if the names tell

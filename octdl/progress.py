@@ -2,8 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from functools import cache
@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 _LOG_INTERVAL_S = 20
 _FRAMES_FOR_PROCESSES = 2000
 _MAX_WORKERS = 16  # each worker may hold a whole volume in memory
+_MAX_AHEAD = 6
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -88,6 +89,19 @@ def in_parallel(
             results.append(result)
             progress(len(results) / len(items), doing)
     return results
+
+
+def ahead(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """Map `work` in threads, which stay a few items ahead of whoever takes the results."""
+    threads = min(core_count(), _MAX_AHEAD)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[_Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 @cache

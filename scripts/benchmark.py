@@ -36,9 +36,10 @@ WORK = {
     "cuda": {"resnet": (25, 10), "xception": (25, 10)},
 }
 SETTINGS = {
-    "resnet": ["method.learning_rate=1e-3"],
+    "resnet": ["method.plateau=null"],
     "xception": ["method.pretrained=false", "method.tta_draws=0"],
 }
+LEARNING_RATE = {"resnet": 1e-3, "xception": 1e-4}  # resnet's own would learn nothing so soon
 BASELINES = Path(__file__).with_name("baselines.py")
 OCTDL = "-m", "octdl"
 
@@ -85,11 +86,12 @@ def study(method: str, arguments: argparse.Namespace, folder: Path) -> None:
     epochs, device = arguments.epochs or epochs, arguments.accelerator
     settings = [f"trainer.max_epochs={epochs}", f"trainer.accelerator={device}"]
     settings += [f"method={method}", f"method.patience={epochs}", *SETTINGS[method]]
+    settings += [f"method.learning_rate={(rate := LEARNING_RATE[method])}"]
     ours_s, theirs = [], defaultdict(list)
     for out in (folder / f"study{number}" for number in range(arguments.repeats)):
         ours_s.append(run(*OCTDL, "train", table, "--out", out, *settings, *arguments.settings)[0])
         for side in arguments.sides:
-            theirs[side].append(run(BASELINES, side, method, table, out, epochs, device))
+            theirs[side].append(run(BASELINES, side, method, table, out, epochs, rate, device))
     results = octdl.Study(out)
     auc = results.table("folds").query("level == 'bscan' and metric == 'auc'")["value"].mean()
     work = f"`{method}`, {len(results.predictions)} B-scans, {epochs} epochs"

@@ -23,6 +23,11 @@ SWEEP = [
     *("method.learning_rate=2e-3", "method.patience=25", "method.plateau.epochs=4"),
     *("trainer.max_epochs=60", "trainer.accelerator=cpu"),
 ]
+# These fits are so short that they would otherwise end before their first checkpoint.
+PROGRAM = (
+    "import sys, octdl.cli, octdl.training.callbacks as x; x._SAVE_EVERY_S = 0;"
+    "sys.exit(octdl.cli.main(sys.argv[1:]))"
+)
 PIPED = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
 READERS = {
     ".json": lambda file: json.loads(file.read_bytes()),
@@ -40,7 +45,7 @@ def seconds_until_training(process):
 
 def main(folder):
     simulate(folder, patients=12, frames=4, depth_px=96, width_px=160, seed=0)
-    train = [sys.executable, "-m", "octdl", "train", folder, *SWEEP, "--out"]
+    train = [sys.executable, "-c", PROGRAM, "train", folder, *SWEEP, "--out"]
     unbroken = subprocess.Popen([*train, folder / "unbroken"], **PIPED)
     starting_s = seconds_until_training(unbroken)
     unbroken.communicate()

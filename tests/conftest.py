@@ -65,5 +65,10 @@ def _write_page():
 
 
 @pytest.fixture
+def every_epoch_saved(monkeypatch):
+    monkeypatch.setattr("octdl.training.callbacks._SAVE_EVERY_S", 0)
+
+
+@pytest.fixture
 def pages(_write_page, monkeypatch):
     monkeypatch.setattr(page, "write_page", _write_page)

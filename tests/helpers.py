@@ -1,5 +1,6 @@
 """What tests in several folders need."""
 
+import os
 from functools import cache
 from itertools import product
 
@@ -26,12 +27,13 @@ from octdl.study.storage.consistency import digest_of_data
 from octdl.study.storage.fits import Fit
 from octdl.study.storage.folder import StudyFolder
 
+ACCELERATOR = os.environ.get("OCTDL_TEST_ACCELERATOR", "cpu")
 QUICK_RESNET = [
     "method=resnet",
     "method.input_size=[32,16]",
     "method.learning_rate=1e-3",
     "trainer.max_epochs=2",
-    "trainer.accelerator=cpu",
+    f"trainer.accelerator={ACCELERATOR}",
     "split.folds=3",
 ]
 QUICK_AUTO = [
@@ -41,7 +43,7 @@ QUICK_AUTO = [
     "method.most_patches=18",
     "method.views=3",
     "trainer.max_epochs=3",
-    "trainer.accelerator=cpu",
+    f"trainer.accelerator={ACCELERATOR}",
     "split.folds=3",
 ]
 QUICK_XCEPTION = [
@@ -52,7 +54,7 @@ QUICK_XCEPTION = [
     "method.roi.depth_px=48",
     "method.roi.width_px=64",
     "trainer.max_epochs=2",
-    "trainer.accelerator=cpu",
+    f"trainer.accelerator={ACCELERATOR}",
     "split.folds=3",
 ]
 

@@ -16,10 +16,12 @@ from octdl.data.scans.bscan import Bscan, LabelledScans
 from octdl.errors import InputError
 from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.rois import Roi
-from octdl.transforms import Augment, Transform, View, draw_views
+from octdl.transforms import Augment, Flip, Transform, View, draw_views
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_MAX_CACHED_BYTES = 2 << 30
 
 
 class Crop(NamedTuple):
@@ -74,7 +76,7 @@ def to_images(
 
     parts = []
     for (_, (low, high)), alike in groupby(cutouts, lambda x: (x.pixels.shape, x.limits)):
-        stack = torch.as_tensor(np.stack([x.pixels for x in alike]), device=device)
+        stack = _stacked([x.pixels for x in alike], device)
         parts.append(resize_and_scale(stack[:, None].float(), low, high, size))
     images = torch.cat(parts) if parts[1:] else parts[0]
     if functions := [x for x in augment if not isinstance(x, Transform)]:
@@ -90,6 +92,27 @@ def to_images(
                         )
                     image.copy_(changed)
     return images.to(device)
+
+
+def _stacked(arrays: Sequence[np.ndarray], device: Any) -> "Tensor":
+    """Stack arrays on the device. From pinned memory, the copy does not wait for the GPU's work."""
+    import torch
+
+    is_cuda = device is not None and torch.device(device).type == "cuda"
+    dtype = torch.uint8 if all(x.dtype == np.uint8 for x in arrays) else torch.float32
+    stack = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=is_cuda)
+    np.stack(arrays, out=stack.numpy())
+    return stack.to(device, non_blocking=is_cuda)
+
+
+def cache_limit_bytes(device: Any) -> int:
+    """Return how much may be kept on the device: a quarter of a GPU's free memory, or 2 GB."""
+    import torch
+
+    if device is None or device.type != "cuda":
+        return _MAX_CACHED_BYTES
+    unused_bytes = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + unused_bytes) // 4
 
 
 class CropDataset:
@@ -111,6 +134,12 @@ class CropDataset:
         self.device: Any = None
         self._cached: dict[tuple[int, Roi], Tensor] = {}
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every epoch has the same images, apart from flips."""
+        only_flips = all(isinstance(x, Flip) for x in self.augment)
+        return self.role != "train" or (only_flips and not self.cutter.layout.has_jitter)
+
     def __len__(self) -> int:
         return len(self.crops)
 
@@ -120,12 +149,16 @@ class CropDataset:
     def __getitems__(self, keys: Sequence[int | Crop]) -> list[tuple["Tensor", int]]:
         """Return the items of a batch. A DataLoader calls this once for each."""
         crops = [key if isinstance(key, Crop) else self.crops[key] for key in keys]
+        augment = self.augment if isinstance(keys[0], Crop) else ()
         if self._cached:
-            cached = ((self._cached[x.scan, x.roi], x.view.flip) for x in crops)
-            images: Any = [image.flip(-1) if flip else image for image, flip in cached]
+            images: Any = [self._cached[x.scan, x.roi] for x in crops]
         else:
-            augment = self.augment if isinstance(keys[0], Crop) else ()
-            images = to_images(self.cutter.cut(self.scans, crops), self.size, self.device, augment)
+            to_cut = [Crop(x.scan, x.roi) for x in crops] if self.is_fixed else crops
+            images = to_images(self.cutter.cut(self.scans, to_cut), self.size, self.device, augment)
+        if self.is_fixed:  # mirrored last, so that caching does not even change the rounding
+            images = [
+                x.flip(-1) if crop.view.flip else x for x, crop in zip(images, crops, strict=True)
+            ]
         return [(x, int(self.labels[crop.scan])) for x, crop in zip(images, crops, strict=True)]
 
     def plain_batches(self, batch_size: int = 64) -> Iterator["Tensor"]:

@@ -15,7 +15,7 @@ from pytorch_lightning import LightningDataModule, LightningModule, Trainer
 from torch.utils.data import DataLoader
 
 from octdl.data.audit.findings import audit
-from octdl.data.crops import CropDataset, CropSampler, Cutter
+from octdl.data.crops import CropDataset, CropSampler, Cutter, cache_limit_bytes
 from octdl.data.labels.source import Source, Table
 from octdl.data.labels.table import LabelTable
 from octdl.data.layouts import Layout, Side, make_layout
@@ -29,8 +29,6 @@ from octdl.data.splits.sides import check_fold, copy_links, sides_of_fold
 from octdl.errors import InputError
 from octdl.settings import Settings, checked
 from octdl.transforms import Augment, Flip
-
-_MAX_CACHED_BYTES = 2 << 30
 
 
 def _as_square(size: Any) -> Any:
@@ -60,6 +58,8 @@ class OCTDataModule(LightningDataModule):
     train: LabelledScans
     val: LabelledScans
     test: LabelledScans
+    device: torch.device | None = None
+    """Where images are resized and kept until a Trainer says so."""
 
     def __init__(
         self,
@@ -196,11 +196,13 @@ class OCTDataModule(LightningDataModule):
         self.setup()
         dataset, batches = self.datasets[role], self.batches
         if not batches.num_workers:
-            dataset.device = self.trainer.strategy.root_device if self.trainer else None
-            only_flips = all(isinstance(x, Flip) for x in dataset.augment)
-            is_fixed = role == "val" or (only_flips and not batches.roi.has_jitter)
-            count = len(self.datasets["train"]) + len(self.datasets["val"])
-            if is_fixed and role != "test" and 4 * count * prod(dataset.size) <= _MAX_CACHED_BYTES:
+            dataset.device = self.trainer.strategy.root_device if self.trainer else self.device
+            size_bytes = 4 * len(dataset) * prod(dataset.size)
+            if (
+                dataset.is_fixed
+                and role != "test"
+                and size_bytes <= cache_limit_bytes(dataset.device)
+            ):
                 dataset.cache_images()
         return dataset
 

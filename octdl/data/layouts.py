@@ -197,6 +197,8 @@ class Band(Layout):
         return Polynomial.fit(columns, rows, min(len(rows) - 1, 2), domain=span)
 
     def _pixels(self, scan: Bscan, black: float) -> np.ndarray:
+        if scan.dtype == "uint8" and black in range(256) and not scan.padding().any():
+            return scan.pixels()  # which is a quarter of the bytes to cut and to send to a GPU
         return _with_padding_as(black, scan)
 
 

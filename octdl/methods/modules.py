@@ -31,11 +31,22 @@ class FromPixels(nn.Module):
     def forward(self, rois: torch.Tensor, limits: torch.Tensor) -> torch.Tensor:
         return self.network(resize_and_scale(rois, limits[0], limits[1], self.size))
 
-    def run(self, cutouts: Sequence[Cutout], augment: Augment = ()) -> np.ndarray:
-        """Do the same for cutouts of any sizes, in batches on the network's device."""
-        with plain_float32():
-            images = to_images(cutouts, self.size, next(self.parameters()).device, augment)
-            return torch.cat([self.network(x) for x in in_cached_parts(images)]).cpu().numpy()
+    def run(
+        self, cutouts: Sequence[Cutout], augment: Augment = (), dtype: torch.dtype = torch.float32
+    ) -> np.ndarray:
+        """Do the same for cutouts of any sizes, in batches that fit on the network's device."""
+        try:
+            with plain_float32():
+                device = next(self.parameters()).device
+                parts = in_cached_parts(to_images(cutouts, self.size, device, augment))
+                return torch.cat([self.network(x).to(dtype) for x in parts]).cpu().numpy()
+        except torch.OutOfMemoryError:
+            if len(cutouts) == 1:
+                raise
+        parts, half = (), len(cutouts) // 2  # which frees the images
+        return np.concatenate(
+            [self.run(x, augment, dtype) for x in (cutouts[:half], cutouts[half:])]
+        )
 
     def graph(self, file: Path, output: str) -> Graph:
         examples = {"rois": torch.rand(2, 1, 45, 77), "range": torch.tensor([0.0, 1.0])}

@@ -10,7 +10,6 @@ from weakref import WeakSet
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from pytorch_lightning.callbacks import EarlyStopping
 from safetensors.torch import load_file
 from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -24,7 +23,7 @@ from octdl.methods.bundle import GRAPH, read_manifest, read_seen
 from octdl.methods.modules import FromPixels, fit_network, save_weights
 from octdl.methods.rois import RoiScorer, ScoringSettings
 from octdl.settings import Fraction, Settings
-from octdl.training.callbacks import BestWeights, LastEpoch
+from octdl.training.callbacks import BestWeights, LastEpoch, Patience
 from octdl.training.hardware import best_memory_format
 from octdl.training.trainer import device_of
 from octdl.transforms import Flip
@@ -99,6 +98,7 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
             oversample=settings.balance == "oversample",
             batch_size=settings.batch_size,
         )
+        data.device = device
         data.setup()
         self.cutter, self.intensity = data.cutter, data.cutter.intensity
         self.class_count = len(data.classes)
@@ -109,7 +109,7 @@ class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
         self.initialise(data)
         _check_untrained(self.network)
         self._move_to(device)
-        callbacks = [EarlyStopping("val/loss", patience=settings.patience), BestWeights()]
+        callbacks = [Patience(settings.patience), BestWeights()]
         callbacks += [LastEpoch(context.checkpoint, data.seed)] if context.checkpoint else []
         weights = class_weights(data.train_counts) if settings.balance == "weights" else None
         self._curves = fit_network(

@@ -46,6 +46,6 @@ class ResNet(NeuralMethod[ResNetSettings]):
             return
         batches = data.prepared_dataset("train").plain_batches()
         moments = [torch.var_mean(images, (1, 2, 3), correction=0) for images in batches]
-        variances, means = (torch.cat(parts).double() for parts in zip(*moments, strict=True))
-        self.network.mean.fill_(means.mean())
-        self.network.sd.fill_((variances.mean() + means.var(correction=0)).sqrt())
+        variances, means = (torch.cat(parts).cpu().double() for parts in zip(*moments, strict=True))
+        self.network.mean.fill_(means.mean().item())
+        self.network.sd.fill_((variances.mean() + means.var(correction=0)).sqrt().item())

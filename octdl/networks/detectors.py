@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -23,7 +22,8 @@ class Encoder(Normalised):
 class PatchBatch(NamedTuple):
     patches: torch.Tensor
     """Standardised `[tile, patch, channel]` of several B-scans in a row."""
-    tile_counts: np.ndarray
+    is_tile: torch.Tensor
+    """`[scan, place]`. A scan's tiles take the first places of its row."""
     pairs: torch.Tensor
     """Which heads are to score which B-scans, as places in the flattened `[scan, head]`."""
 
@@ -63,9 +63,13 @@ class Heads(nn.Module):
             patches *= F.dropout(ones, self.channel_dropout)
         if not torch.is_autocast_enabled(patches.device.type):
             patches = patches.to(self.weight.dtype)
-        by_tile = self._pooled(self.detectors(patches)).float().split(batch.tile_counts.tolist())
-        logits = self._weighed(torch.stack([self._pooled(tiles) for tiles in by_tile]))
-        return logits.flatten(0, 1)[batch.pairs]
+        by_tile, is_tile = self._pooled(self.detectors(patches)).float(), batch.is_tile[..., None]
+        by_place = by_tile[is_tile.flatten().cumsum(0) - 1].unflatten(0, is_tile.shape[:2])
+        if self.pooling == "max":
+            by_scan = self._pooled(by_place.where(is_tile, -torch.inf))
+        else:
+            by_scan = (by_place * is_tile).sum(dim=1) / is_tile.sum(dim=1)
+        return self._weighed(by_scan).flatten(0, 1)[batch.pairs]
 
     def calibrated(self, logits: torch.Tensor) -> torch.Tensor:
         return (self.logit_scale * logits + self.offsets).softmax(dim=-1)
@@ -74,9 +78,12 @@ class Heads(nn.Module):
         return (patches - self.mean) / self.sd
 
     def logits(self, patches: torch.Tensor) -> torch.Tensor:
-        """Return `[head, class]` for one B-scan's `[tile, row, column, channel]`."""
-        responses = self.detectors(self.standardised(patches).flatten(0, 2))
-        return self._weighed(self._pooled(responses)[None])[0]
+        """Return `[view, head, class]` for one B-scan's `[view, tile, row, column, channel]`."""
+        return self._weighed(self._pooled(self.detectors(self.standardised(patches).flatten(1, 3))))
+
+    def probabilities(self, patches: torch.Tensor) -> torch.Tensor:
+        """Return `[view, class]`, the calibrated mean of the heads' logits."""
+        return self.calibrated(self.logits(patches).mean(dim=1))
 
     def _pooled(self, responses: torch.Tensor) -> torch.Tensor:
         return responses.max(dim=-2).values if self.pooling == "max" else responses.mean(dim=-2)
@@ -87,11 +94,11 @@ class Heads(nn.Module):
 
 
 class Ensemble(nn.Module):
-    """From one B-scan's patches to `[1, class]`, the calibrated mean of the heads' logits."""
+    """The graph that is exported: from one view's patches to `[1, class]`."""
 
     def __init__(self, heads: Heads) -> None:
         super().__init__()
         self.heads = heads
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:
-        return self.heads.calibrated(self.heads.logits(patches).mean(dim=0, keepdim=True))
+        return self.heads.probabilities(patches[None])

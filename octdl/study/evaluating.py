@@ -22,8 +22,8 @@ from octdl.report.content import Cohort
 from octdl.settings import as_list, checked
 from octdl.study.results.predictions import prediction_tables
 from octdl.study.results.runs import external_run
-from octdl.study.results.score_tables import SCAN_KEY, read_scores
-from octdl.study.results.study import Evaluation, with_protocol, write_results
+from octdl.study.results.score_tables import GROUP_LEVEL, SCAN_KEY, read_scores
+from octdl.study.results.study import Evaluation, Study, with_protocol, write_results
 from octdl.study.results.tables import prepend_columns
 from octdl.study.storage.folder import RESULT_FILES, RESULT_TABLES
 
@@ -47,7 +47,7 @@ def evaluate(
     """
     named = scores.items() if isinstance(scores, Mapping) else [("", scores)]
     tables = [(str(name), *x) for name, given in named for x in enumerate(_sources(given))]
-    if (Path(out) / "study.json").exists():
+    if _is_study(out):
         raise InputError(f"{out} is a study, whose results this would replace. Use another --out.")
     outputs = Outputs(Path(out), "report", [source.file for *_, source in tables])
     outputs.check_free(name for name in RESULT_FILES if not name.endswith(".tex"))
@@ -82,15 +82,31 @@ def evaluate(
     return Evaluation(out, classes, positive)
 
 
+def _is_study(folder: str | PathLike[str]) -> bool:
+    return Path(folder, "study.json").exists()
+
+
 def _sources(scores: _Scores) -> list[Source]:
     tables = scores if isinstance(scores, list | tuple) else [scores]
-    return [Source.of(x.predictions if isinstance(x, Evaluation) else x) for x in tables]
+    tables = [Study(x) if isinstance(x, str | Path) and _is_study(x) else x for x in tables]
+    return [Source.of(_all_levels(x) if isinstance(x, Evaluation) else x) for x in tables]
+
+
+def _all_levels(study: Evaluation) -> pd.DataFrame:
+    """Return the B-scans' rows, and each group's as one more row of its first B-scan."""
+    parts = [bscans := study.predictions]
+    for level, groups in study.group_predictions.groupby("level"):
+        key = list({"method", "protocol", *_FIT, "patient", str(level)})
+        results = ["threshold", *(f"p_{name}" for name in study.classes)]
+        first = bscans.drop_duplicates(key).drop(columns=results)
+        parts.append(first.merge(groups[key + results]).assign(**{GROUP_LEVEL: level}))
+    return pd.concat(parts, ignore_index=True)
 
 
 def _decide(
     rows: pd.DataFrame, scans: pd.DataFrame, classes: list[str], disease: list[int]
 ) -> pd.DataFrame:
-    """Average one method's scores up to each level, and decide."""
+    """Average one method's scores up to each level that has none yet, and decide."""
     labels, patients = (
         pd.Index(classes).get_indexer(scans["label"]),
         scans["patient"].factorize()[0],
@@ -98,7 +114,9 @@ def _decide(
     columns, parts = [f"p{number}" for number in range(len(classes))], []
     for level, units in units_by_level(scans).items():
         if has_one_label(units, labels):
-            groups = rows.assign(unit=units[rows["unit"]]).groupby([*_FIT, "role", "unit"])
+            is_given = rows[GROUP_LEVEL] == level
+            used = rows[is_given if is_given.any() else rows[GROUP_LEVEL] == ""]
+            groups = used.assign(unit=units[used["unit"]]).groupby([*_FIT, "role", "unit"])
             parts.append(groups[[*columns, "threshold"]].mean().reset_index().assign(level=level))
     table = pd.concat(parts, ignore_index=True)
     table = table.assign(label=labels[table["unit"]], patient=patients[table["unit"]])

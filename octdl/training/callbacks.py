@@ -1,30 +1,37 @@
 """What octdl's own fits need beside Lightning's stock callbacks."""
 
 import math
+import time
 from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint, StochasticWeightAveraging
 from pytorch_lightning.loggers import TensorBoardLogger
 
 from octdl.progress import ProgressCallback
 
 _SAMPLE_ROIS = 8
+_SAVE_EVERY_S = 20  # on a GPU, saving a large network takes longer than a short epoch
 
 
 class LastEpoch(ModelCheckpoint):
-    """Saves each epoch to one file, from which training goes on as if it had not stopped."""
+    """Saves a recent epoch to one file, from which training goes on as if it had not stopped."""
 
     def __init__(self, file: Path, seed: int) -> None:
         super().__init__(
             file.parent, file.stem, save_on_train_epoch_end=True, enable_version_counter=False
         )
-        self._seed = seed
+        self._seed, self._saved_at = seed, time.monotonic()
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         torch.manual_seed(self._seed + 1 + trainer.current_epoch)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if time.monotonic() - self._saved_at >= _SAVE_EVERY_S:
+            super().on_train_epoch_end(trainer, pl_module)
+            self._saved_at = time.monotonic()
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         checkpoint["should_stop"] = trainer.should_stop
@@ -33,8 +40,15 @@ class LastEpoch(ModelCheckpoint):
         trainer.should_stop = checkpoint["should_stop"]  # or it would train one epoch more
 
 
+class Patience(EarlyStopping):
+    """Stops on `val/loss`. Lightning would refuse it beside a user's callback of the same class."""
+
+    def __init__(self, epochs: int) -> None:
+        super().__init__("val/loss", patience=epochs, strict=False)
+
+
 class BestWeights(Callback):
-    """Ends a fit with the weights that had the lowest `val/loss`.
+    """Ends a fit with the weights that had the lowest `val/loss`, or with a finished SWA's.
 
     `ModelCheckpoint` would keep them in a second file, which a kill can leave out of step.
     """
@@ -55,7 +69,9 @@ class BestWeights(Callback):
         self._validated = {}
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._best:
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        averages = (x for x in callbacks if isinstance(x, StochasticWeightAveraging))
+        if self._best and not any(trainer.current_epoch > x.swa_end for x in averages):
             pl_module.load_state_dict(self._best)
         self._best = {}
 

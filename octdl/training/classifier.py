@@ -16,6 +16,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 from octdl.errors import InputError
 from octdl.evaluation.metrics import metrics_by_group
 from octdl.evaluation.outcomes import Outcomes
+from octdl.training.cuda_graphs import Replayer
 from octdl.training.seen import SeenScans
 
 _Batch = tuple[Any, Tensor]
@@ -30,6 +31,8 @@ class OCTClassifier(LightningModule):
     """
 
     class_weights: Tensor | None
+    replayer: Replayer | None = None
+    """Set by the callback `CudaGraphs`."""
 
     def __init__(
         self,
@@ -80,6 +83,7 @@ class OCTClassifier(LightningModule):
         self.register_buffer("class_weights", tensor, persistent=False)
         self._seen = SeenScans(network)
         self._outputs: list[tuple[Tensor, Tensor]] = []
+        self._gradients: list[tuple[Tensor, Tensor | None]] = []
 
     def forward(self, images: Any) -> Tensor:
         logits = self.network(images)
@@ -91,15 +95,24 @@ class OCTClassifier(LightningModule):
         return logits
 
     def training_step(self, batch: _Batch, batch_idx: int) -> Tensor:
-        images, labels = batch
-        loss = self._training_loss(self(images), labels)
-        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(labels))
-        if self._make_optimizer and (l2 := self.hparams["l2"]):
-            return loss + l2 * sum(x.square().sum() for x in self.parameters() if x.ndim > 1)
-        return loss
+        if self.replayer:
+            loss, self._gradients = self.replayer(self._loss_and_gradients, batch)
+            penalised = loss
+        else:
+            loss, penalised = self._losses(batch)
+        self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch[1]))
+        return penalised
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if not self.replayer:
+            super().backward(loss, *args, **kwargs)
+        for parameter, gradient in self._gradients:
+            parameter.grad = gradient
+        self._gradients = []
 
     def validation_step(self, batch: _Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._outputs.append((self(batch[0]).float(), batch[1]))
+        logits = self.replayer(self.forward, batch[0]).clone() if self.replayer else self(batch[0])
+        self._outputs.append((logits.float(), batch[1]))
 
     def test_step(self, batch: _Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.validation_step(batch, batch_idx)
@@ -158,7 +171,7 @@ class OCTClassifier(LightningModule):
             steps = max(self.trainer.estimated_stepping_batches, 1)
             config = {"scheduler": make(optimizer, total_steps=steps), "interval": "step"}
         else:
-            config = {"scheduler": make(optimizer), "monitor": "val/loss"}
+            config = {"scheduler": make(optimizer), "monitor": "val/loss", "strict": False}
         return {"optimizer": optimizer, "lr_scheduler": config}
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
@@ -174,17 +187,25 @@ class OCTClassifier(LightningModule):
             state = checkpoint["state_dict"]
             checkpoint["state_dict"] = {k: x for k, x in state.items() if not k.startswith("loss.")}
 
-    def _training_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def _losses(self, batch: _Batch) -> tuple[Tensor, Tensor]:
+        """Return the training loss, without and with any L2 penalty that the optimiser lacks."""
+        logits, labels, weights = self(batch[0]), batch[1], self.class_weights
         if self.loss is None:
-            return cross_entropy(logits, labels, self.class_weights, reduction="none").mean()
-        if self.class_weights is None:
-            return self.loss(logits, labels).mean()
-        # Any loss can be weighted by taking it class by class.
-        by_class = (
-            self.loss(logits[labels == c], labels[labels == c]).mean() * self.class_weights[c] * n
-            for c, n in zip(*labels.unique(return_counts=True), strict=True)
-        )
-        return torch.stack(list(by_class)).sum() / len(labels)
+            loss = cross_entropy(logits, labels, weights, reduction="none").mean()
+        else:
+            if weights is not None:  # weighting each ROI's gradient suits any loss
+                logits = logits.detach() + weights[labels, None] * (logits - logits.detach())
+            loss = self.loss(logits, labels).mean()
+        if self._make_optimizer and (l2 := self.hparams["l2"]):
+            return loss, loss + l2 * sum(x.square().sum() for x in self.parameters() if x.ndim > 1)
+        return loss, loss
+
+    def _loss_and_gradients(self, batch: _Batch) -> tuple[Tensor, list[tuple[Tensor, Any]]]:
+        self.zero_grad()
+        loss, penalised = self._losses(batch)
+        with torch.autocast(self.device.type, enabled=False):
+            penalised.backward()
+        return loss.detach(), [(x, x.grad) for x in self.parameters()]
 
     def _log_metrics(self, stage: str) -> float:
         """Log figures per ROI, and return the cross-entropy in which all classes count equally."""

@@ -87,6 +87,13 @@ def in_cached_parts(images: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 
 @contextmanager
+def repeatable_kernels() -> Iterator[None]:
+    """Have cuDNN add up in a fixed order, so that a seed gives the same weights on every run."""
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
+        yield
+
+
+@contextmanager
 def plain_float32() -> Iterator[None]:
     """Run inference in float32. A GPU's convolutions would otherwise round to TF32."""
     with (

@@ -5,7 +5,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -20,7 +20,12 @@ from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from octdl.errors import InputError, first_line, suggestion
 from octdl.files import replacing
-from octdl.training.hardware import best_precision, dead_cuda_hidden, gpu_problems
+from octdl.training.hardware import (
+    best_precision,
+    dead_cuda_hidden,
+    gpu_problems,
+    repeatable_kernels,
+)
 
 _DEFAULTS: dict[str, Any] = {
     "callbacks": None,
@@ -119,7 +124,8 @@ def fit_classifier(
 ) -> None:
     """Fit with the user's `trainer.*` arguments, going on from `checkpoint` if that is whole."""
     trainer = build_trainer(arguments, **defaults)
-    with quiet_lightning():
+    is_users_choice = arguments.get("benchmark") or "deterministic" in arguments
+    with quiet_lightning(), nullcontext() if is_users_choice else repeatable_kernels():
         try:
             last = checkpoint if checkpoint and _is_whole(checkpoint) else None
             trainer.fit(classifier, datamodule=data, ckpt_path=last, weights_only=True)
@@ -129,6 +135,12 @@ def fit_classifier(
             # Some arguments are wrong only for this many batches.
             if blamed := [key for key in arguments if key in str(error)]:
                 raise InputError(f"trainer.{blamed[0]}: {first_line(error)}.") from error
+            if isinstance(error, MisconfigurationException):
+                raise InputError(f"Lightning cannot train: {first_line(error)}.") from error
+            raise
+        except RuntimeError as error:
+            if str(error).startswith("Early stopping conditioned on"):  # an unknown figure
+                raise InputError(f"{first_line(error)}.") from error
             raise
     # Lightning's objects refer to each other, and would keep these tensors into later folds.
     classifier.zero_grad()
@@ -153,6 +165,7 @@ def quiet_lightning() -> Iterator[None]:
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", category=FutureWarning, module="pytorch_lightning")
         warnings.filterwarnings("ignore", "Checkpoint directory|Total length of|You're resuming")
+        warnings.filterwarnings("ignore", ".* conditioned on metric val/loss")  # not in every epoch
         for logger in loggers:
             logger.setLevel(logging.WARNING)
         try:

@@ -90,6 +90,7 @@ def test_half_the_scores_of_a_released_study_are_noticed(released, kind):
         octdl.Study(released / "study").report()
 
 
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_a_damaged_checkpoint_starts_its_fit_anew(phantom, tmp_path, monkeypatch):
     settings = [*QUICK_RESNET, "fold=0"]
     with monkeypatch.context() as patch, pytest.raises(octdl.FitError):

@@ -40,6 +40,15 @@ def test_a_studys_predictions_give_its_figures_and_comparisons(study, tmp_path, 
     assert "contours" in repr(result)
 
 
+@pytest.mark.parametrize("given", [lambda study: study, lambda study: str(study.path)])
+def test_a_study_keeps_its_figures_at_every_level(study, tmp_path, given):
+    result, columns = octdl.evaluate(given(study), tmp_path), [*FIGURE, "low", "high"]
+    assert study.metrics["level"].nunique() > 1
+    pd.testing.assert_frame_equal(result.metrics[columns], study.metrics[columns])
+    thresholds = [sorted(x.group_predictions["threshold"]) for x in (result, study)]
+    np.testing.assert_allclose(*thresholds)
+
+
 def test_thresholds_come_from_validation_rows_alone(scores, tmp_path):
     assert set(octdl.evaluate(scores, tmp_path).predictions["threshold"]) == {0.5}
     val = scores.assign(role="Validation", fold=(scores["fold"] + 1) % 3)

@@ -10,6 +10,7 @@ import pytest
 import torch
 import yaml
 from helpers import QUICK_AUTO, QUICK_RESNET, QUICK_XCEPTION
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from safetensors.torch import load_file
 
 import octdl
@@ -142,6 +143,7 @@ def test_a_mistake_in_a_file_is_named(phantom, tmp_path, config_dir, text, messa
         ("+callbacks.a._target_=torch.nn.ReLU", "ReLU cannot serve"),
         ("augment=gain augment.gain.amount=7", "not 0 to 1"),
         ("logger=[csv,cvs]", "no logger=cvs"),
+        ("optimizer=[adam,sgd]", "one optimizer. To try each: -m optimizer=adam,sgd"),
         ("~method.nothing", "'method.nothing' does not exist"),
         ("method=contours roi=band", "roi belongs to method=auto"),
         ("trainer.callbacks=[]", "callbacks=NAME"),
@@ -212,6 +214,57 @@ def test_any_roi_feeds_any_method_through_to_onnx(phantom, tmp_path, quick, roi)
     assert np.isfinite(octdl.load_model(tmp_path / "m").embed(files[0])).all()
 
 
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "callbacks=[early_stopping,weight_averaging] optimizer=sgd scheduler=step logger=csv",
+        "optimizer=adam scheduler=plateau loss=cross_entropy trainer.check_val_every_n_epoch=2",
+        "optimizer=adamw trainer.limit_val_batches=0",
+    ],
+)
+def test_the_options_train(phantom, tmp_path, overrides):
+    study = octdl.train(phantom, tmp_path, [*QUICK_RESNET, "fold=0", *overrides.split()])
+    assert study.predictions["p_tumour"].between(0, 1).all()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("callbacks=early_stopping callbacks.early_stopping.monitor=val_loss", "val/auc"),
+        (
+            "logger=null +callbacks.a._target_=pytorch_lightning.callbacks.LearningRateMonitor",
+            "logger",
+        ),
+    ],
+)
+def test_a_callback_that_cannot_work_is_a_mistake(phantom, tmp_path, overrides, message):
+    with pytest.raises(octdl.InputError, match=message):
+        octdl.train(phantom, tmp_path, [*QUICK_RESNET, "fold=0", *overrides.split()])
+
+
+def test_a_users_trainer_file_outranks_the_method(config_dir, monkeypatch):
+    monkeypatch.setenv("OCTDL_PATH", str(config_dir({"trainer/short.yaml": "max_epochs: 3"})))
+    trainer = composed(["method=resnet", "trainer=short"])["trainer"]
+    assert trainer == {"accelerator": "auto", "devices": 1, "precision": "auto", "max_epochs": 3}
+
+
+def test_a_stochastic_average_is_kept(phantom, tmp_path, monkeypatch):
+    swa, averages = StochasticWeightAveraging, []
+    transfer = swa.transfer_weights
+
+    def spy(average, model):
+        averages.append(average.network.head.weight.clone())
+        transfer(average, model)
+
+    monkeypatch.setattr(swa, "transfer_weights", staticmethod(spy))
+    callback = {"_target_": swa, "swa_lrs": 0.01, "swa_epoch_start": 1}
+    chosen = as_overrides({"callbacks": {"swa": callback}, "trainer.max_epochs": 3, "fold": 0})
+    octdl.train(phantom, tmp_path, [*QUICK_RESNET, *chosen])
+    kept = load_file(next(tmp_path.glob("**/model.safetensors")))["head.weight"]
+    assert torch.equal(kept, averages[-1].cpu())
+
+
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_averaged_weights_are_kept_and_resume_exactly(phantom, tmp_path, monkeypatch):
     settings = [*QUICK_RESNET, "fold=0", "trainer.max_epochs=5", "scheduler=cosine", "augment=all"]
     settings += ["callbacks=weight_averaging", "callbacks.weight_averaging.decay=0.7"]

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from octdl.methods.neural import NeuralMethod
 from octdl.study.config.job import make_jobs
 from octdl.study.running import launching
 from octdl.study.storage.fits import Fits
+from octdl.training import callbacks
 from octdl.training.classifier import OCTClassifier
 
 SWEEP = ["method=contours,dft", "seed=0,1", "split.folds=2"]
@@ -154,6 +156,7 @@ def interrupting(patch, owner, hook, when):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_an_interrupted_fit_ends_as_an_unbroken_one(phantom, tmp_path, monkeypatch, workers):
     unbroken = octdl.train(phantom, tmp_path / "a", RECIPE)
     curves = json.loads(next(tmp_path.glob("a/**/explanation.json")).read_text())["learning_curves"]
@@ -183,6 +186,24 @@ def test_an_interrupted_fit_ends_as_an_unbroken_one(phantom, tmp_path, monkeypat
     assert not list(tmp_path.rglob("*.ckpt"))
 
 
+def test_a_fit_resumes_exactly_from_an_epoch_before_its_last(phantom, tmp_path, monkeypatch):
+    settings = [*QUICK_RESNET, "fold=0", "trainer.max_epochs=6"]
+    unbroken, clock = octdl.train(phantom, tmp_path / "a", settings), SimpleNamespace(now_s=0)
+    monkeypatch.setattr(callbacks, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+
+    def is_last_epoch(classifier):
+        clock.now_s = 8 * (classifier.current_epoch + 1)
+        return classifier.current_epoch == 5
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupting(patch, OCTClassifier, "on_train_batch_end", is_last_epoch)
+        octdl.train(phantom, tmp_path / "b", settings)
+    assert torch.load(next(tmp_path.glob("b/**/last.ckpt")), weights_only=True)["epoch"] == 2
+    resumed = octdl.train(phantom, tmp_path / "b", settings)
+    pd.testing.assert_frame_equal(resumed.predictions, unbroken.predictions, check_exact=True)
+
+
+@pytest.mark.usefixtures("every_epoch_saved")
 def test_other_settings_do_not_resume_from_a_checkpoint(phantom, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupting(patch, NeuralMethod, "save", bool)

@@ -152,15 +152,14 @@ def test_a_function_gets_each_image_with_its_own_random_numbers(phantom):
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_class_weights_apply_to_any_loss():
-    logits, labels = torch.randn(9, 2), torch.tensor([0] * 7 + [1] * 2)
-    losses = [
-        OCTClassifier(tiny_network(), "ab", class_weights=[0.5, 3], loss=x)._training_loss(
-            logits, labels
-        )
-        for x in (None, torch.nn.CrossEntropyLoss())
-    ]
-    torch.testing.assert_close(*losses)
+@pytest.mark.parametrize("own_weights", [None, torch.tensor([2.0, 1.0])])
+def test_class_weights_multiply_the_gradients_of_any_loss(own_weights):
+    logits, labels = torch.randn(9, 2, requires_grad=True), torch.tensor([0] * 7 + [1] * 2)
+    loss, weights = torch.nn.CrossEntropyLoss(own_weights), torch.tensor([0.5, 3])
+    model = OCTClassifier(torch.nn.Identity(), "ab", class_weights=weights.tolist(), loss=loss)
+    (found,) = torch.autograd.grad(model._losses((logits, labels))[1], logits)
+    (plain,) = torch.autograd.grad(loss(logits, labels), logits)
+    torch.testing.assert_close(found, plain * weights[labels, None])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,6 @@ NAMES = "names.json"
 
 _FRAMES_PER_FILE = 32
 
-_Value = TypeVar("_Value")
 _Key = tuple[Any, ...]
 
 
@@ -61,7 +60,10 @@ class FeatureCache:
         return pd.DataFrame(values, columns=self._names, copy=False)
 
     def _in_memory_row(self, scan: Bscan) -> pd.Series:
-        return _in_memory(scan, self.recipe, lambda: self._compute(scan))
+        assert isinstance(scan.volume, MemoryVolume)
+        if (key := _memory_key(scan, self.recipe)) not in scan.volume.features:
+            scan.volume.features[key] = self._compute(scan)
+        return scan.volume.features[key]
 
 
 def _stored_rows(
@@ -80,27 +82,23 @@ def _stored_rows(
     return np.stack([rows[scan.frame] for scan in scans])
 
 
-def cached_array(
-    scan: Bscan, recipe: Any, compute: Callable[[], np.ndarray], *, keep: bool = True
-) -> np.ndarray:
-    """Return what `compute` gives for this scan and `recipe`, and cache it if `keep`."""
+def cached_array(scan: Bscan, recipe: Any) -> np.ndarray | None:
+    """Return what `cache_array` was given for this scan and `recipe`, if anything."""
     if isinstance(scan.volume, MemoryVolume):
-        return _in_memory(scan, recipe, compute)
-    if (array := read_array(file := _file(scan, recipe))) is not None:
-        return array
-    array = compute()
-    if keep:
-        write_array(file, array)
-    return array
+        return scan.volume.features.get(_memory_key(scan, recipe))
+    return read_array(_file(scan, recipe))
 
 
-def _in_memory(scan: Bscan, recipe: Any, compute: Callable[[], _Value]) -> _Value:
-    """Cache a value with the frames in memory, where an ensemble's other folds find it."""
-    assert isinstance(scan.volume, MemoryVolume)
-    key = str(recipe), scan.frame, scan.columns.start, scan.columns.stop
-    if key not in scan.volume.features:
-        scan.volume.features[key] = compute()
-    return scan.volume.features[key]
+def cache_array(scan: Bscan, recipe: Any, array: np.ndarray, *, on_disk: bool) -> None:
+    if isinstance(scan.volume, MemoryVolume):
+        scan.volume.features[_memory_key(scan, recipe)] = array
+    elif on_disk:
+        write_array(_file(scan, recipe), array)
+
+
+def _memory_key(scan: Bscan, recipe: Any) -> _Key:
+    """Features are kept with the frames in memory, where an ensemble's other folds find them."""
+    return str(recipe), scan.frame, scan.columns.start, scan.columns.stop
 
 
 def _file(scan: Bscan, recipe: Any, frames_per_file: int = 1) -> Path:

@@ -69,8 +69,9 @@ class PatchDataModule(FoldDataModule):
         counts = self._tile_counts[scans]
         starts = self._first_tiles[scans] + self._patches.shape[1] * views
         tiles = np.concatenate([x + np.arange(n) for x, n in zip(starts, counts, strict=True)])
-        rows = torch.as_tensor(tiles, device=self._patches.device)
+        rows = torch.from_numpy(tiles).to(self._patches.device, non_blocking=self._patches.is_cuda)
         patches = self._patches.flatten(0, 1).index_select(0, rows)
         labels = self.train.labels[scans].repeat(is_scored.sum(axis=1))
         pairs = torch.from_numpy(np.flatnonzero(is_scored))
-        return PatchBatch(patches, counts, pairs), torch.from_numpy(labels)
+        is_tile = torch.from_numpy(np.arange(counts.max()) < counts[:, None])
+        return PatchBatch(patches, is_tile, pairs), torch.from_numpy(labels)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from octdl.data.crops import Crop, cache_limit_bytes
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.scans.bscan import Bscan, LabelledScans, hash_keys
 from octdl.data.scans.profile import fit_intensity
@@ -80,7 +83,7 @@ class Auto(PatchScorer, Method[AutoSettings]):
         usable = np.flatnonzero([not scan.flaw for scan in known.scans])
         known, left_out = known.take(usable), left_out[usable]
         intensity, tried = fit_intensity(known.scans, settings.intensity_range), []
-        backbone = encoders.layer, encoders.stride_px, self._device.type
+        backbone = encoders.layer, encoders.stride_px
         plans = list(planning.candidate_plans(settings, known.scans, intensity, *backbone))
         for number, (plan, tile_counts) in enumerate(plans):
             rows = planning.rows_to_learn_from(known, tile_counts, plan.most_tiles)
@@ -150,11 +153,12 @@ class Auto(PatchScorer, Method[AutoSettings]):
     def _use(self, fitted: Fitted, encoder: FromPixels) -> None:
         self.adopt(fitted)
         self._encoder = encoder.to(self._device)
-        self.forward = encoder.run
+        self.forward = partial(encoder.run, dtype=torch.float16)
+        self.is_on_gpu = self._device.type != "cpu"
 
     def forward_heads(self, patches: np.ndarray) -> np.ndarray:  # type: ignore[override]
         with plain_float32():
-            return Ensemble(self.heads)(self._tensor(patches)).cpu().numpy()
+            return self.heads.probabilities(self._tensor(patches)).cpu().numpy()
 
     def _new_heads(self, channels: int) -> Heads:
         shape = self.settings.model_dump(
@@ -171,21 +175,17 @@ class Auto(PatchScorer, Method[AutoSettings]):
         context: FitContext,
     ) -> list[dict[str, float]]:
         """Encode the scans, and make and train new heads. Return the learning curves."""
-        settings, encode = self.settings, partial(self._training_patches, fold.augment, context)
-        views, _, rows, columns, channels = encode(data.scans[0]).shape
-        shape = views, tile_counts.sum(), rows * columns, channels
-        patches = torch.empty(shape, dtype=torch.bfloat16, device=self._device)
-        parts = patches.split(tile_counts.tolist(), dim=1)
-        for done, (scan, part) in enumerate(zip(data.scans, parts, strict=True)):
-            # The first fold does this for all, so its pace says nothing about the time left.
-            context.progress(0, f"encoding B-scan {done + 1:,} of {len(parts):,}")
-            part.copy_(torch.from_numpy(encode(scan)).flatten(2, 3))
+        settings, patches = (
+            self.settings,
+            self._encode(data.scans, tile_counts, fold.augment, context),
+        )
         torch.manual_seed(fold.seed)
-        self.heads = heads = self._new_heads(channels)
-        sample = patches[0, :: -(-shape[1] // _TILES_FOR_MOMENTS)].float().flatten(0, 1)
+        self.heads = heads = self._new_heads(patches.shape[-1])
+        sample = patches[0, :: -(-patches.shape[1] // _TILES_FOR_MOMENTS)].flatten(0, 1)
+        sample = sample.to(self._device).float()
         heads.mean, heads.sd = sample.mean(0), sample.std(0, correction=0) + 1e-3
-        for part in parts:
-            part.copy_(heads.standardised(part))
+        for part in patches.flatten(0, 1).split(_TILES_FOR_MOMENTS):
+            part.copy_(heads.standardised(part.to(self._device)))
         is_left_out = left_out[:, None] == np.arange(settings.heads)
         batches = PatchDataModule(
             fold, data, patches, tile_counts, is_left_out, settings.batch_size
@@ -205,16 +205,33 @@ class Auto(PatchScorer, Method[AutoSettings]):
             raise InputError(DIVERGED)
         return curves
 
-    def _training_patches(self, augment: Augment, context: FitContext, scan: Bscan) -> np.ndarray:
-        """Encode a scan. Each of its views draws the user's transforms once, for all folds."""
+    def _encode(
+        self, scans: Sequence[Bscan], tile_counts: np.ndarray, augment: Augment, context: FitContext
+    ) -> torch.Tensor:
+        """Return `[view, tile, patch, channel]`, which is on the device if there is room."""
+        forward = partial(self._encoder.run, augment=augment, dtype=torch.float16)
+        key = context.augment_key if augment else ""
+        found: Any = self.patches(scans, partial(self._training_views, augment), forward, key)
+        views, _, rows, columns, channels = (first := next(found)).shape
+        shape = views, int(tile_counts.sum()), rows * columns, channels
+        device = self._device if 2 * prod(shape) <= cache_limit_bytes(self._device) else "cpu"
+        patches = torch.empty(shape, dtype=torch.bfloat16, device=device)
+        parts = patches.split(tile_counts.tolist(), dim=1)
+        for done, (values, part) in enumerate(zip(chain([first], found), parts, strict=True)):
+            # The first fold does this for all, so its pace says nothing about the time left.
+            context.progress(0, f"encoding B-scan {done + 1:,} of {len(parts):,}")
+            part.copy_(torch.from_numpy(values).to(device).flatten(2, 3))
+        return patches
+
+    def _training_views(self, augment: Augment, scan: Bscan) -> list[list[Crop]]:
+        """Each of a scan's views draws the user's transforms once, for all folds."""
         views = self.views(scan)
         if augment:
             drawn = draw_views(augment, np.random.default_rng(hash_keys([scan])), len(views))
             for crops, view in zip(views, drawn, strict=True):
                 changes = {k: x for k, x in view._asdict().items() if x != View._field_defaults[k]}
                 crops[:] = [crop._replace(view=crop.view._replace(**changes)) for crop in crops]
-        forward = partial(self._encoder.run, augment=augment)
-        return self.patches(scan, views, forward, context.augment_key if augment else "")
+        return views
 
     def _calibrate(self, data: LabelledScans, left_out: np.ndarray) -> float:
         """Calibrate on each B-scan's logits from the head that left it out, and return the loss."""
@@ -230,7 +247,11 @@ class Auto(PatchScorer, Method[AutoSettings]):
     def _logits(self, views: Any, head: int) -> torch.Tensor:
         """Return one head's `[view, class]` for a scan's patches."""
         with plain_float32():
-            return torch.stack([self.heads.logits(self._tensor(view))[head] for view in views])
+            return self.heads.logits(self._tensor(views))[:, head]
 
     def _tensor(self, values: Any) -> torch.Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=self._device)
+        """Make float32 on the device. Patches travel as float16, and Apple's GPUs lack float64."""
+        tensor = torch.as_tensor(np.asarray(values))
+        return (
+            (tensor if tensor.dtype == torch.float16 else tensor.float()).to(self._device).float()
+        )

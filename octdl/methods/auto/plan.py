@@ -31,7 +31,7 @@ VIEWS = (
 NO_HEAD = -1
 
 _MAX_ZOOM = 2
-_PATCHES_ON_CPU, _PATCHES_ON_GPU = 2**19, 2**20  # to learn from, in one view
+_MAX_PATCHES = 2**19  # to learn from, in one view
 _MIN_COST_PATCHES = 64  # a smaller tile is no quicker
 _SQUEEZE = 2  # columns are averaged this much more than rows, since layers lie along them
 _VIEWS_OF_MANY = 2
@@ -85,7 +85,6 @@ def candidate_plans(
     intensity: IntensityMap,
     layer: int,
     stride_px: int,
-    device_type: str,
 ) -> Iterator[tuple[Plan, np.ndarray]]:
     """Yield each plan worth trying, with the number of tiles that it gives each scan."""
     for layout in settings.roi.candidates(scans):
@@ -94,8 +93,7 @@ def candidate_plans(
         rows, columns = (max(round(side * zoom / stride_px), 1) * stride_px for side in sides)
         size = settings.input_size or (rows, columns)
         patches = max(size[0] * size[1] // stride_px**2, _MIN_COST_PATCHES)
-        budget = _PATCHES_ON_GPU if device_type == "cuda" else _PATCHES_ON_CPU
-        tiles = settings.most_tiles or budget // patches
+        tiles = settings.most_tiles or _MAX_PATCHES // patches
         counts = np.array([len(rois) for rois in map(Cutter(layout, intensity).rois, scans)])
         views = settings.views or (_VIEWS_OF_MANY if counts.sum() > tiles else len(VIEWS))
         yield Plan(layer=layer, roi=layout, input_size=size, most_tiles=tiles, views=views), counts

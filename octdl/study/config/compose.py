@@ -75,7 +75,10 @@ def choices_of(overrides: Sequence[str]) -> list[str]:
             continue
         if group in COMPONENTS and (prefix == "~" or value in ("null", "none", "None")):
             prefix, value = "", "[]"
-        for name in re.findall(r"[^][, ]+", value) if value.startswith("[") else [value]:
+        names = re.findall(r"[^][, ]+", value) if value.startswith("[") else [value]
+        if names[1:] and group in ("method", "roi", "optimizer", "scheduler", "loss"):
+            raise InputError(f"A fit has one {group}. To try each: -m {group}={','.join(names)}.")
+        for name in names:
             if name not in options(group):
                 raise InputError(
                     f"There is no {group}={name}. Choose one of: {', '.join(options(group))}. "

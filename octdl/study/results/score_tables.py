@@ -20,8 +20,10 @@ from octdl.data.labels.table import as_roles
 from octdl.errors import InputError, listing
 
 SCAN_KEY = ["patient", "path", "frame", "first_column"]
+GROUP_LEVEL = "octdl_level"
+"""Marks a study's rows for a volume, an area or a patient, which have thresholds of their own."""
 _NUMBERS = ("seed", "fold", "frame", "first_column")
-_OPTIONAL = (*_NUMBERS, "method", "role", "threshold", "leaky", "protocol")
+_OPTIONAL = (*_NUMBERS, "method", "role", "threshold", "leaky", "protocol", GROUP_LEVEL)
 _SUM_TOLERANCE = 0.02  # of probabilities, which a spreadsheet may have rounded
 
 
@@ -35,11 +37,11 @@ def read_scores(tables: Sequence[tuple[str, int, Source]]) -> tuple[pd.DataFrame
     cells = pd.concat(_cells(*table) for table in tables).fillna("")
     cells = cells[~cells["label"].map(is_unknown).astype(bool) | _names_a_class(cells)]
     cells = cells[cells["exclude"].map(is_no).astype(bool)]
+    if cells.empty:
+        raise InputError("There is no labelled test row among the scores.")
     _refuse(
         cells, cells["path"].eq("") | cells["patient"].map(is_unknown), "have no path or patient"
     )
-    if cells.empty:
-        raise InputError("There is no labelled test row among the scores.")
     has_fold = (cells["fold"] != "").groupby(cells["method"].to_numpy()).transform("any")
     _refuse(cells, has_fold.to_numpy() & (cells["fold"] == "").to_numpy(), "have no fold")
     rows = cells.assign(
@@ -54,7 +56,7 @@ def read_scores(tables: Sequence[tuple[str, int, Source]]) -> tuple[pd.DataFrame
     rows, classes = _with_probabilities(rows)
     _refuse(
         cells,
-        rows.duplicated(["method", "seed", "fold", *SCAN_KEY], keep=False),
+        rows.duplicated(["method", "seed", "fold", GROUP_LEVEL, *SCAN_KEY], keep=False),
         "repeat a scan within one fold. Tell them apart in a column frame, method or seed",
     )
     _refuse(
