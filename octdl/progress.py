@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from functools import cache
-from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from rich.console import Console
@@ -16,8 +15,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 ProgressCallback = Callable[[float, str], None]
 """A callback that takes the share of the work done and a description of the current step."""
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 _LOG_INTERVAL_S = 20
 _FRAMES_FOR_PROCESSES = 2000
@@ -75,9 +72,9 @@ def progress_between(progress: ProgressCallback, start: float, stop: float) -> P
     return lambda done, description: progress(start + done * (stop - start), description)
 
 
-def in_parallel(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], doing: str = "", *, frames: int = 0
-) -> list[_Result]:
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], doing: str = "", *, frames: int = 0
+) -> list[Result]:
     """Map `work` over `items` on all cores, showing progress if `doing` names the work.
 
     Threads suit decoders, hashing and SciPy's filters, which release the interpreter lock.
@@ -91,11 +88,11 @@ def in_parallel(
     return results
 
 
-def ahead(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+def ahead[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Map `work` in threads, which stay a few items ahead of whoever takes the results."""
     threads = min(core_count(), _MAX_AHEAD)
     with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[_Result]] = deque()
+        pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > threads:
@@ -110,7 +107,9 @@ def core_count() -> int:
     return cpu_count()
 
 
-def _by_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+def _by_threads[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     pool = ThreadPoolExecutor(min(core_count(), _MAX_WORKERS))
     try:
         yield from pool.map(work, items)
@@ -118,7 +117,9 @@ def _by_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Ite
         pool.shutdown(cancel_futures=True)
 
 
-def _by_processes(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+def _by_processes[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """Map in joblib's processes, which unlike multiprocessing's do not rerun the user's script."""
     with parallel_config("loky", idle_worker_timeout=1):
         parallel = Parallel(min(core_count(), _MAX_WORKERS), return_as="generator")

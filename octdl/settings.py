@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import reduce
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -24,10 +24,7 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
-_SettingsT = TypeVar("_SettingsT", bound=Settings)
-
-
-def checked(kind: type[_SettingsT], values: Mapping[str, Any], prefix: str) -> _SettingsT:
+def checked[T: Settings](kind: type[T], values: Mapping[str, Any], prefix: str) -> T:
     """Make the settings, or raise one `InputError` with every problem, its keys after `prefix`."""
     try:
         return kind.model_validate(values)

@@ -12,6 +12,7 @@ over 25 and 150 ms.
 import argparse
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -135,8 +136,26 @@ def start(arguments: argparse.Namespace, folder: Path) -> None:
     row("`octdl --help`", "importing torch", torch_s, quickest(*OCTDL, "--help"))
 
 
+def paths(arguments: argparse.Namespace, folder: Path) -> None:
+    """Time each special path against the same work without it."""
+    table = simulate(folder / "data", patients=15, frames=4, depth_px=512, width_px=1000, seed=0)
+    settings = "method=resnet", "fold=0", "trainer.max_epochs=3"
+    untuned = "-c", "import sys, octdl.cli; octdl.cli.main(sys.argv[1:])"
+    seconds = [
+        [run(*x, "train", table, "--out", folder / f"{n}{x[0]}", *settings)[0] for n in range(2)]
+        for x in (untuned, OCTDL)
+    ]
+    row("One fold of `resnet`", "the allocator untuned", *np.min(seconds, axis=1))
+
+    command, unstamped = (*OCTDL, "train", table, "--out", folder / "0-m", *settings), []
+    for _ in range(3):
+        shutil.rmtree(folder / "0-m/cache/stamps")
+        unstamped.append(run(*command)[0])
+    row("A repeated `train`", "no stamp", min(unstamped), quickest(*command))
+
+
 def main() -> None:
-    parts = ["resnet", "xception", "store", "start"]
+    parts = ["resnet", "xception", "store", "start", "paths"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts)
     parser.add_argument(
@@ -162,7 +181,7 @@ def main() -> None:
             if part in SETTINGS:
                 study(part, arguments, Path(name))
             else:
-                {"store": store, "start": start}[part](arguments, Path(name))
+                {"store": store, "start": start, "paths": paths}[part](arguments, Path(name))
 
 
 if __name__ == "__main__":

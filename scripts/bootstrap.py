@@ -7,12 +7,13 @@ python scripts/bootstrap.py lint    ruff and mypy
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+VERSION = (ROOT / ".python-version").read_text().strip()
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
@@ -23,16 +24,27 @@ def run(*arguments: str, cwd: "Path | None" = ROOT) -> None:
         sys.exit(status)
 
 
+def pinned_python() -> list[str]:
+    """Return the command for the Python of `.python-version`, which need not be this one."""
+    if sys.version.startswith(f"{VERSION}."):
+        return [sys.executable]
+    for command in ([f"python{VERSION}"], ["py", f"-{VERSION}"]):  # the second is Windows's
+        if shutil.which(command[0]):
+            return command
+    sys.exit(f"Install Python {VERSION}, the latest for which all of octdl's libraries are built.")
+
+
 def install() -> None:
-    """Install the checkout, unless that was done for this very `pyproject.toml`."""
+    """Install the checkout, unless that was done for this Python and this `pyproject.toml`."""
     stamp = ENVIRONMENT / "installed.sha256"
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    recipe = (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT) + VERSION.encode()
+    wanted = hashlib.sha256(recipe).hexdigest()
     if stamp.exists() and stamp.read_text() == wanted:
         return
-    if not (3, 11) <= sys.version_info[:2] <= (3, 13):
-        sys.exit(f"octdl needs Python 3.11 to 3.13; this is {sys.version.split()[0]}.")
+    python = pinned_python()
     print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", flush=True)
-    venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    if subprocess.call([*python, "-m", "venv", "--clear", str(ENVIRONMENT)]):
+        sys.exit(f"Python {VERSION} could not make {ENVIRONMENT}.")
     run("pip", "install", "--quiet", "--editable", ".[dev]")
     stamp.write_text(wanted)
 

@@ -58,9 +58,7 @@ def main(device="cuda"):
         ).parent
         found = {method: differences(method, data, device) for method in SETTINGS}
         for method, (study, model) in found.items():
-            print(
-                f"{method} is off the CPU by {study:.1e} in a study, {model:.1e} as a model."
-            )
+            print(f"{method} is off the CPU by {study:.1e} in a study, {model:.1e} as a model.")
         time_encoder(data, device)
     if not np.max(list(found.values())) <= TOLERANCE:
         sys.exit(f"A score differs by more than {TOLERANCE}.")

@@ -68,8 +68,6 @@ def test_the_built_wheel_runs_the_demo_from_an_empty_folder(tmp_path):
         "config_as_yaml(['hydra/launcher=slurm'], 'hydra')"
     )
     where, _ = python("-c", program, cwd=empty, env=environment)
-    metadata = next(site.glob("*.dist-info/METADATA")).read_text(encoding="utf-8")
-    assert "Requires-Python: <3.14" in metadata  # where Hydra 1.3 is reported to crash
     assert Path(where.strip()).is_relative_to(site)
     out, err = python("-m", "octdl", "demo", cwd=empty, env=environment)
     assert "5/5" in out

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from octdl.errors import InputError
 from octdl.io.volume import Volume, as_volume, is_in_memory
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
-Scans: TypeAlias = Table | np.ndarray | Volume | Sequence[str | PathLike[str] | np.ndarray | Volume]
+type Scans = Table | np.ndarray | Volume | Sequence[str | PathLike[str] | np.ndarray | Volume]
 
 
 def read_inputs(

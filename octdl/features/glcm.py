@@ -34,7 +34,7 @@ def _properties(images: np.ndarray, levels: int, offsets: np.ndarray) -> np.ndar
     for image in range(len(images)):
         for offset in range(len(offsets)):
             cooccurrences(images[image], offsets[offset, 0], offsets[offset, 1], counts)
-            total = counts.sum()
+            total = int(counts.sum())
             if total == 0:  # no pair fits, which counts as a constant image
                 counts[0, 0] = total = 1
             energy = entropy = homogeneity = matlab = inertia = first = second = 0.0

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,6 @@ if TYPE_CHECKING:  # scoring with a handcrafted method needs no torch
     from pytorch_lightning.loggers import Logger
 
     from octdl.data.datamodule import FoldDataModule
-
-SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class Graph:
     output: str
 
 
-class Method(Scorer, Generic[SettingsT]):
+class Method[SettingsT: Settings](Scorer):
     """Each fit gets a new object, so that nothing learnt in one fold reaches another."""
 
     settings_type: ClassVar[type[Settings]]

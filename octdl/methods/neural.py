@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from weakref import WeakSet
 
 import numpy as np
@@ -52,10 +52,7 @@ class NeuralSettings(ScoringSettings):
     plateau: Plateau | None = None
 
 
-NeuralSettingsT = TypeVar("NeuralSettingsT", bound=NeuralSettings)
-
-
-class NeuralMethod(RoiScorer, Method[NeuralSettingsT]):
+class NeuralMethod[SettingsT: NeuralSettings](RoiScorer, Method[SettingsT]):
     """A subclass supplies the network and its input size."""
 
     settings_type = NeuralSettings

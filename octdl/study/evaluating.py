@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,7 +27,7 @@ from octdl.study.results.tables import prepend_columns
 from octdl.study.storage.folder import RESULT_FILES, RESULT_TABLES
 
 _UNCHECKED = "The scores were computed outside octdl, which cannot check what they were trained on."
-_Scores: TypeAlias = Table | Evaluation | Sequence[Table | Evaluation]
+type _Scores = Table | Evaluation | Sequence[Table | Evaluation]
 _FIT = ["seed", "fold"]
 
 

@@ -73,9 +73,11 @@ def test_a_sweep_equals_its_single_commands(swept, phantom, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="submitit needs POSIX signals")
-def test_submitits_local_launcher_gives_the_same_predictions(swept, phantom, tmp_path):
+def test_submitits_local_launcher_gives_the_same_predictions(swept, phantom, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     settings = ["method=dft", "split.folds=2", "hydra/launcher=submitit_local"]
-    found = octdl.train(phantom, tmp_path / "a b", settings, multirun=True).predictions
+    found = octdl.train(phantom, "a b's", settings, multirun=True).predictions
+    assert [file.name for file in tmp_path.iterdir()] == ["a b's"]
     expected = swept.predictions.query("method == 'dft' and seed == 0").reset_index(drop=True)
     pd.testing.assert_frame_equal(found, expected)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ Unmatched = list[tuple[str, str]]
 
 
 _IN_MEMORY = Path("the DataFrame")  # whose paths start from the working directory
-Table: TypeAlias = str | PathLike[str] | pd.DataFrame
+type Table = str | PathLike[str] | pd.DataFrame
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from octdl.data.scans.bscan import Bscan
 from octdl.data.scans.feature_cache import FeatureCache
 from octdl.files import read_json, write_bytes, write_json
 from octdl.imaging.intensity import IntensityMap
-from octdl.methods.base import FitContext, Method, SettingsT
+from octdl.methods.base import FitContext, Method
 from octdl.methods.scorer import Scores
 from octdl.progress import ProgressCallback
+from octdl.settings import Settings
 
 if TYPE_CHECKING:
     from octdl.data.datamodule import FoldDataModule
@@ -24,7 +25,7 @@ Arrays = dict[str, np.ndarray]
 """All that was learnt. Arrays load without pickle, and in any version of any library."""
 
 
-class HandcraftedMethod(Method[SettingsT]):
+class HandcraftedMethod[SettingsT: Settings](Method[SettingsT]):
     """A subclass says what a scan's features are, and how to learn from them."""
 
     feature_settings: ClassVar[Collection[str]]

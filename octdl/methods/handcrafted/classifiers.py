@@ -91,10 +91,7 @@ def _predict_forest(model: Arrays, x: np.ndarray) -> np.ndarray:
 
 
 def _fit_logistic(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Arrays:
-    model = LogisticRegression(class_weight="balanced", max_iter=1000)
-    # scikit-learn 1.10 replaces C with its inverse, alpha.
-    unpenalised = {"alpha": 0} if "alpha" in model.get_params() else {"C": np.inf}
-    fitted = model.set_params(**unpenalised).fit(x, y)
+    fitted = LogisticRegression(alpha=0, class_weight="balanced", max_iter=1000).fit(x, y)
     return {"weights": np.append(fitted.intercept_, fitted.coef_)}
 
 

@@ -152,9 +152,10 @@ def hydra_launcher(
     if not find_spec("submitit") and re.search("=(submitit_|slurm)", " ".join(overrides)):
         raise InputError("This launcher needs an extra: pip install 'octdl[slurm]'.")
     quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"]
+    # As an override, since each job composes its configuration anew.
+    logs = "hydra.sweep.dir=" + quoted(str(folder.resolve()).replace("${", "\\${"))
     with _own_hydra(overrides):
-        config = _compose_with_hydra([*overrides, *quiet])
-        config.hydra.sweep.dir = str(folder.resolve()).replace("${", "\\${")
+        config = _compose_with_hydra([*overrides, *quiet, logs])
         config.hydra.job.name = folder.name
         if "name" in config.hydra.launcher:
             config.hydra.launcher.name = folder.name

@@ -47,7 +47,7 @@ def test_the_neighbour_uses_the_pseudo_inverse_of_the_covariance():
         ("svm", SVC(kernel=lambda a, b: (1 + a @ b.T) ** 2)),
         ("neighbours", KNeighborsClassifier(15)),
         ("forest", RandomForestClassifier(20, random_state=0, class_weight="balanced")),
-        ("logistic", LogisticRegression(C=1e12)),
+        ("logistic", LogisticRegression(alpha=1e-12)),
     ],
 )
 def test_classifiers_match_scikit_learn(name, reference):
