@@ -2,6 +2,7 @@ defaults:
   - _self_
   - split: default
   - method: auto
+  - optional published: null  # each preset sets it, to give the method its paper's recipe
   - trainer: default
   - logger: tensorboard  # one or several, as in logger=[tensorboard,csv]
   # These apply to methods that train by epochs. Null leaves the method's own recipe.
@@ -15,6 +16,7 @@ defaults:
 name: null  # the method's name in the study; null derives it from the settings
 seed: 0     # fixes the split for every method, and each fit's randomness
 fold: null  # counted from 0; null runs all folds
+report_level: null  # bscan, volume, area or patient, for the report's figures; null is the highest
 
 trainer:  # any argument of Lightning's Trainer may be added; each method sets max_epochs
   accelerator: auto
@@ -32,7 +34,7 @@ data:
   axial_um: null    # that size; null is the scans' median
   lateral_um: null
   link_copies: true  # keep patients who share a picture on one side of every split
-  frame_step: 1   # use every nth frame of a stack
+  frame_step: 1   # use every nth B-scan of a stack, volume or site
   workers: 0      # loader processes; results do not depend on them
   surface:
     rule: path          # or otsu, the papers' rule, to which the rest belongs

@@ -146,6 +146,8 @@ def make_parser() -> argparse.ArgumentParser:
     for sub in (report, evaluate):
         meaning = "add figures for each value of a column; may be repeated"
         sub.add_argument("--by", action="append", default=[], metavar="COLUMN", help=meaning)
+        meaning = "what the figures count: bscan, volume, area or patient; default: the highest"
+        sub.add_argument("--level", metavar="LEVEL", help=meaning)
 
     export = command("export", "turn a study's method into a model to deploy")
     export.add_argument("study", type=Path, metavar="STUDY")

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import io
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -18,12 +19,12 @@ from octdl.memory import tune_allocator
 if TYPE_CHECKING:
     from octdl.study.results.study import Evaluation
 
-# Smaller strips and a shorter, faster schedule than the paper's, to finish in two minutes.
+# Smaller strips and a shorter schedule than the paper's, to finish in two minutes.
 _DEMO_SETTINGS = (
     "name=resnet_demo",
     "method=resnet",
+    "method.roi.count=8",
     "method.input_size=[64,32]",
-    "method.learning_rate=1e-3",
     "trainer.max_epochs=12",
 )
 
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Without `argv`, the process is octdl's own."""
     if argv is None:
         tune_allocator()
-        atexit.register(gc.freeze)  # or Python spends seconds collecting what the exit frees anyway
+        atexit.register(_exit_quickly)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label need not fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = make_parser()
@@ -56,6 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("octdl: Interrupted. The same command goes on from here.", file=sys.stderr)
         return 130
+
+
+def _exit_quickly() -> None:
+    """Skip the second that Python spends collecting objects, and Triton's list of those left."""
+    gc.freeze()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _options(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
@@ -98,11 +106,11 @@ def _print_config(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    _show(octdl.Study(arguments.study).report(arguments.by))
+    _show(octdl.Study(arguments.study).report(arguments.by, arguments.level))
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    _show(octdl.evaluate(**_options(arguments, "scores out positive by")))
+    _show(octdl.evaluate(**_options(arguments, "scores out positive by level")))
 
 
 def _export(arguments: argparse.Namespace) -> None:

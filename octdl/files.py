@@ -130,6 +130,12 @@ def _quoted(text: str) -> bytes:
     return ('"' + text.replace('"', '""') + '"' if re.search('[",\r\n]', text) else text).encode()
 
 
+def numeric_order(name: str) -> list[int | str]:
+    """Return a key that sorts `scan2` before `scan10`."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
 def safe_name(name: str, *, keep_end: bool = False) -> str:
     """A file name that is valid, and differs for different names, on every file system."""
     if re.fullmatch(r"[a-z0-9_]{1,40}", name) and not re.fullmatch(_WINDOWS_DEVICES, name):

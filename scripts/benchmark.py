@@ -37,10 +37,15 @@ WORK = {
     "cuda": {"resnet": (25, 10), "xception": (25, 10)},
 }
 SETTINGS = {
-    "resnet": ["method.plateau=null"],
-    "xception": ["method.pretrained=false", "method.tta_draws=0"],
+    "resnet": ["method.plateau=null", "method.flip=false"],
+    "xception": [
+        "method.pretrained=false",
+        "method.tta_draws=0",
+        "method.cosine=false",
+        "method.roi.min_width_share=1",
+    ],
 }
-LEARNING_RATE = {"resnet": 1e-3, "xception": 1e-4}  # resnet's own would learn nothing so soon
+LEARNING_RATE = {"resnet": 1e-3, "xception": 1e-4}
 BASELINES = Path(__file__).with_name("baselines.py")
 OCTDL = "-m", "octdl"
 

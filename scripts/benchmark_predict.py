@@ -51,7 +51,7 @@ def speed(folder, methods):
     simulate(folder, patients=6, frames=1, depth_px=512, width_px=2234, seed=0)
     frame = octdl.read(folder / "scans/P001_normal.tif").pixels[0]
     for method in methods:
-        random = ["method.pretrained=false"] * (method == "xception")
+        random = ["method.pretrained=false"] if method.startswith(("xception", "auto")) else []
         octdl.train(folder, folder / f"{method}_study", [f"method={method}", *QUICK, *random])
         model = octdl.load_model(octdl.export(folder / f"{method}_study", folder / method))
         ours = timed(method, partial(model.predict, frame))

@@ -26,7 +26,7 @@ SIZES = {
 }
 SETTINGS = {
     "auto": ["method.pretrained=false"],
-    "resnet": [],
+    "resnet": ["method.roi.count=8"],
     "xception": ["method.backbone=resnet18", "method.pretrained=false", "method.tta_draws=0"],
 }
 SMALL = {
@@ -45,7 +45,7 @@ def measure(size, methods, png, folder):
     yield "`inspect`", run(*OCTDL, "inspect", table, "--out", folder / "check")[0]
     common = ["fold=0", "trainer.max_epochs=1"]
     for number, method in enumerate(methods):
-        own = SETTINGS.get(method, []) + SMALL.get(method, []) * (depth == 64)
+        own = SETTINGS.get(method, []) + (SMALL.get(method, []) if depth == 64 else [])
         settings = [*common, f"method={method}", f"name={method}", *own]
         if number:
             octdl.train(table, study, settings)

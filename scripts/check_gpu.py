@@ -20,7 +20,7 @@ from octdl.data.simulate import simulate
 
 TOLERANCE = 1e-3
 SETTINGS = {
-    "resnet": ["trainer.max_epochs=3", "method.learning_rate=1e-3"],
+    "resnet": ["trainer.max_epochs=3"],
     "xception": ["trainer.max_epochs=10", "method.pretrained=false", "method.tta_draws=1"],
     "auto": ["method.pretrained=false"],
 }

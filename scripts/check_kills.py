@@ -20,7 +20,13 @@ from octdl.data.simulate import simulate
 KILLS = 20
 SWEEP = [
     *("-m", "method=resnet,contours", "split.folds=3", "method.input_size=[64,32]"),
-    *("method.learning_rate=2e-3", "method.patience=25", "method.plateau.epochs=4"),
+    *(
+        "method.learning_rate=2e-3",
+        "method.patience=25",
+        "method.min_steps=0",
+        "method.roi.count=8",
+        "method.plateau.epochs=4",
+    ),
     *("trainer.max_epochs=60", "trainer.accelerator=cpu"),
 ]
 # These fits are so short that they would otherwise end before their first checkpoint.

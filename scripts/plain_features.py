@@ -53,9 +53,12 @@ def glcm(tile):
 
 
 def fractal(tile):
-    sides = 2 ** np.arange(np.ceil(np.log2(max(tile.shape))) + 1, dtype=int)
+    sides = np.array([1, 2, 4, 8, 16])
     counts = np.array([block_reduce(tile >= tile.mean(), int(r), np.max).sum() for r in sides])
-    return nine_statistics(np.log2(counts[:-1] / counts[1:]))
+    filled = np.ceil(tile.shape[0] / sides) * np.ceil(tile.shape[1] / sides)
+    return nine_statistics(
+        2 * np.log2(counts[:-1] / counts[1:]) / np.log2(filled[:-1] / filled[1:])
+    )
 
 
 def tile_features(band, dynamic_range_db=50):

@@ -3,6 +3,9 @@
 # For its leaky protocol A, add split.by=bscan split.scheme=kfold.
 defaults:
   - override /method: morphology
+  - override /published: ${method}
+
+report_level: bscan
 
 data:
   surface: {rule: otsu}

@@ -2,6 +2,9 @@
 # Train on 500 random B-scans per class and test on the rest. Patients are on both sides.
 defaults:
   - override /method: contours
+  - override /published: ${method}
+
+report_level: bscan
 
 data:
   surface: {rule: otsu}

@@ -2,6 +2,9 @@
 # Every fifth B-scan, leaving one patient out.
 defaults:
   - override /method: scores
+  - override /published: ${method}
+
+report_level: area
 
 data:
   surface: {rule: otsu}

@@ -2,6 +2,9 @@
 # Six random 80/10/10 splits by lesion. A patient can be on both sides.
 defaults:
   - override /method: xception
+  - override /published: ${method}
+
+report_level: bscan
 
 data:
   surface: {rule: otsu}

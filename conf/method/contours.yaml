@@ -6,5 +6,5 @@ method:
   classifier: svm  # svm, neighbours, forest, logistic or threshold
   window_px: 15    # of S2's local SD
   svm_c: 1.0
-  neighbours: 100
+  neighbours: null  # null is a tenth of the training scans, up to 100
   trees: 100

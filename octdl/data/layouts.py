@@ -6,11 +6,12 @@ from math import ceil
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-import pandas as pd
 from numpy.polynomial import Polynomial
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from scipy.ndimage import minimum_filter1d
 
 from octdl.data.scans.bscan import Bscan, sample_of
+from octdl.data.scans.extent import in_px, median_pixel_um, signal_depth_px
 from octdl.errors import InputError
 from octdl.imaging import outlines, rois
 from octdl.imaging.rois import Roi
@@ -21,11 +22,11 @@ Side = Annotated[int, Field(gt=0, le=8192)]
 """The length of an ROI's or a network input's side, in pixels."""
 _TopRows = Callable[[np.ndarray], np.ndarray]
 
-_FAINT = 0.15  # of the way from the noise to the brightest depth
-_DEPTHS_PX = np.outer(2 ** np.arange(4, 12), [2, 3]).ravel()  # coarse, so that folds agree
 _MIN_LAST_TILE = 0.05  # of a tile's width. Fewer leftover columns are not worth another tile
 _UNLIKE, _FEW = 0.2, 0.1  # widths vary if more than a tenth are a fifth off the median
 _MAX_TILES = 256
+_WINDOW_PX = 224, 512  # of Saratxaga et al., where the pixel size is unknown
+_STRIP_DEPTH_PX, _STRIP_COUNT, _STRIP_WIDTHS_UM = 512, 8, (1250, 1490)  # of Luo et al.
 _UNMOVED = 1, 1, 0, 0  # a view's width, depth, tilt and drop
 
 
@@ -33,11 +34,20 @@ class Layout(Settings):
     """A rule that places ROIs on a B-scan. All layouts cut their ROIs with the same code."""
 
     kind: str
-    has_jitter: ClassVar[bool] = False
+    min_width_share: Annotated[float, Field(gt=0, le=1)] = 1
+    """Training and test-time augmentation draw widths between this share and all of a ROI."""
+    mask_padding: bool = True
+    """Whether white padding is made black."""
     centres_narrow_scans: ClassVar[bool] = False
     """Whether a scan that is narrower than its ROI is mirrored on both sides, or on the right."""
+    min_padding_px: ClassVar[int] = 16
+    """White that runs along the top or bottom edge for fewer columns is only bright speckle."""
     air_share: ClassVar[float] = 0
     """The share of a ROI's depth that lies above `top_rows`."""
+
+    @property
+    def has_jitter(self) -> bool:
+        return self.min_width_share < 1
 
     def rois(self, scan: Bscan, black: float) -> list[Roi]:
         """Place the scan's ROIs, without augmentation."""
@@ -45,7 +55,11 @@ class Layout(Settings):
 
     def jitter(self, scan: Bscan, roi: Roi, position: float, size: float) -> Roi:
         """Move and resize `roi` by two random numbers in [0, 1), if the layout allows that."""
-        return roi
+        if not self.has_jitter:
+            return roi
+        whole = min(roi.width, scan.width)
+        width = self._narrowed(whole, size)
+        return roi._replace(left=roi.left + int(position * (whole - width + 1)), width=width)
 
     def candidates(self, scans: Sequence[Bscan]) -> list["Layout"]:
         """Fill in the settings that were left open. The first layout is the likeliest to suit."""
@@ -88,8 +102,19 @@ class Layout(Settings):
         edges = list(map(outline, self.rois(scan, black)))
         return outlines.Outlines(outlines.along(scan.surface()), edges)
 
+    def _narrowed(self, width: int, size: float) -> int:
+        return max(round(width * (1 - size * (1 - self.min_width_share))), 1)
+
     def _pixels(self, scan: Bscan, black: float) -> np.ndarray:
-        return scan.pixels()
+        """Bytes stay bytes, which are a quarter as many to cut and to send to a GPU."""
+        if not self.mask_padding:
+            return scan.pixels()
+        is_byte, padding = scan.dtype == "uint8" and black in range(256), scan.padding()
+        if not minimum_filter1d(padding[[0, -1]], self.min_padding_px).any():
+            padding = np.zeros((1, 1), bool)
+        if is_byte and not padding.any():
+            return scan.pixels()
+        return np.where(padding, np.uint8(black) if is_byte else np.float32(black), scan.pixels())
 
     def _cut_sheared(
         self, pixels: np.ndarray, roi: Roi, top_rows: _TopRows | None, view: View, black: float
@@ -108,27 +133,46 @@ class Layout(Settings):
 
 
 class Window(Layout):
-    """One window under the surface, of a fixed width or of any width up to `max_width_px`."""
+    """One window under the surface. Sides that are None come from those in µm, if they can."""
 
     kind: Literal["window"] = "window"
-    has_jitter = True
-    depth_px: Side = 224
-    width_px: Side = 512
+    depth_px: Side | None = None
+    width_px: Side | None = None
+    depth_um: PositiveFloat = 750
+    width_um: PositiveFloat = 710
     max_width_px: Side | None = None
+    """If set, widths are drawn between `width_px` and this, and `min_width_share` is unused."""
     flatten: bool = False
 
     @model_validator(mode="after")
     def _widths_are_ordered(self) -> Self:
-        if self.max_width_px is not None and self.max_width_px < self.width_px:
+        if self.max_width_px and self.max_width_px < (self.width_px or 0):
             raise ValueError(f"method.roi.max_width_px must be at least width_px, {self.width_px}")
         return self
 
+    @property
+    def has_jitter(self) -> bool:
+        return True
+
+    def candidates(self, scans: Sequence[Bscan]) -> list[Layout]:
+        axial_um, lateral_um = median_pixel_um(scans)
+        width_px = self.width_px or in_px(self.width_um, lateral_um, _WINDOW_PX[1])
+        sides = {
+            "depth_px": self.depth_px or in_px(self.depth_um, axial_um, _WINDOW_PX[0]),
+            "width_px": min(width_px, self.max_width_px or width_px),
+        }
+        return [self.model_copy(update=sides)]
+
     def rois(self, scan: Bscan, black: float) -> list[Roi]:
-        return [self.jitter(scan, None, position=0.5, size=0.5)]
+        return [self.jitter(scan, None, position=0.5, size=0.5 if self.max_width_px else 0)]
 
     def jitter(self, scan: Bscan, roi: Roi | None, position: float, size: float) -> Roi:
-        widths = range(self.width_px, (self.max_width_px or self.width_px) + 1)
-        width = widths[int(size * len(widths))]
+        width = self.width_px
+        assert self.depth_px and width, "take one of its candidates"
+        if self.max_width_px:
+            width += int(size * (self.max_width_px - width + 1))
+        else:
+            width = self._narrowed(width, size)
         return rois.window(scan.surface(), self.depth_px, width, position)
 
     def top_rows(self, scan: Bscan, roi: Roi) -> _TopRows | None:
@@ -136,25 +180,43 @@ class Window(Layout):
 
 
 class Strips(Layout):
-    """Equal vertical strips, without the dim ones."""
+    """Equal vertical strips, without the dim or blurred ones. Open settings are None."""
 
     kind: Literal["strips"] = "strips"
-    count: PositiveInt = 8
-    depth_px: Side = 512
+    count: PositiveInt | None = None
+    depth_px: Side | None = None
+    depth_um: PositiveFloat = 3000
     top_row: NonNegativeInt | None = None
     min_brightness: Annotated[float, Field(ge=0, lt=1)] = 0.7
+    min_sharpness: Annotated[float, Field(ge=0, lt=1)] = 0
+
+    def candidates(self, scans: Sequence[Bscan]) -> list[Layout]:
+        """Take the number of strips nearest to the paper's that gives them the paper's width."""
+        (axial_um, lateral_um), count = median_pixel_um(scans), _STRIP_COUNT
+        if lateral_um:
+            most, fewest = (
+                np.median([scan.width for scan in scans]) * lateral_um / x for x in _STRIP_WIDTHS_UM
+            )
+            count = max(round(np.clip(count, fewest, most)), 1)
+        depth_px = self.depth_px or in_px(self.depth_um, axial_um, _STRIP_DEPTH_PX)
+        return [self.model_copy(update={"count": self.count or count, "depth_px": depth_px})]
 
     def rois(self, scan: Bscan, black: float) -> list[Roi]:
-        pixels, top = scan.pixels(), self.top_row
+        assert self.count and self.depth_px, "take one of its candidates"
+        pixels, top = self._pixels(scan, black), self.top_row
         if top is None and (top := max(len(pixels) - self.depth_px, 0)):
             top = min(rois.highest_useful_top(scan.surface(), self.depth_px), top)
-        return rois.strips(pixels, self.count, top, self.depth_px, self.min_brightness, black)
+        strips = rois.strips(pixels, self.count, top, self.depth_px, self.min_brightness, black)
+        if self.min_sharpness and strips:
+            return rois.in_focus(pixels, scan.surface(), strips, self.min_sharpness)
+        return strips
 
 
 class Band(Layout):
     """Tiles across the whole B-scan that follow its surface. Open settings are None."""
 
     kind: Literal["band"] = "band"
+    min_padding_px = 1
     centres_narrow_scans = True
     air_share = 1 / 8  # so that what rises above the surface's trend stays in
     depth_px: Side | None = None
@@ -169,14 +231,14 @@ class Band(Layout):
         there is a candidate for each reading.
         """
         if not (depth_px := self.depth_px):
-            wanted = _signal_depth_px(sample_of(scans)) / (1 - self.air_share)
-            depth_px = int(_DEPTHS_PX[_DEPTHS_PX[:-1].searchsorted(wanted)])
+            depth_px = signal_depth_px(scans, self.air_share)
         widths = np.array([scan.width for scan in scans])
         usual = int(np.quantile(widths, 0.5, method="lower"))
         width_px, counts = self.width_px or min(2 * depth_px, usual, 8192), [self.tiles or 0]
         if self.tiles is None and np.mean(abs(np.log(widths / usual)) > _UNLIKE) > _FEW:
             counts.append(int(np.clip(round(usual / width_px), 1, _MAX_TILES)))
-        return [Band(depth_px=depth_px, width_px=width_px, tiles=count) for count in counts]
+        sides = {"depth_px": depth_px, "width_px": width_px}
+        return [self.model_copy(update=sides | {"tiles": count}) for count in counts]
 
     def shape_px(self, scans: Sequence[Bscan]) -> tuple[int, int]:
         assert self.depth_px and self.width_px, "take one of its candidates"
@@ -196,11 +258,6 @@ class Band(Layout):
         columns, span = roi.left + np.arange(len(rows)), [roi.left, roi.left + len(rows)]
         return Polynomial.fit(columns, rows, min(len(rows) - 1, 2), domain=span)
 
-    def _pixels(self, scan: Bscan, black: float) -> np.ndarray:
-        if scan.dtype == "uint8" and black in range(256) and not scan.padding().any():
-            return scan.pixels()  # which is a quarter of the bytes to cut and to send to a GPU
-        return _with_padding_as(black, scan)
-
 
 LAYOUTS: dict[str, type[Layout]] = {"window": Window, "strips": Strips, "band": Band}
 
@@ -213,25 +270,3 @@ def make_layout(roi: str | Mapping[str, Any] | Layout, default: type[Layout] = W
     if "kind" in values and str(values["kind"]) not in LAYOUTS:
         raise InputError(f"There is no roi={values['kind']}. Choose one of: {', '.join(LAYOUTS)}.")
     return checked(LAYOUTS.get(values.get("kind", ""), default), values, "method.roi.")
-
-
-def _with_padding_as(value: float, scan: Bscan) -> np.ndarray:
-    return np.where(scan.padding(), np.float32(value), scan.pixels().astype(np.float32))
-
-
-def _signal_depth_px(scans: Sequence[Bscan]) -> int:
-    """Measure how far below the surface the typical scan fades into noise, or ends."""
-    profiles = []
-    for scan in scans:
-        pixels = (_with_padding_as(np.nan, scan)[:, ::4] - scan.low) / (scan.high - scan.low or 1)
-        flat, _ = rois.flatten(pixels, scan.surface()[::4], len(pixels), np.nan)
-        profiles.append(pd.Series(_mean_if_mostly_known(flat)))
-    profile = _mean_if_mostly_known(pd.concat(profiles, axis=1).to_numpy())
-    if not (known := profile[~np.isnan(profile)]).size:
-        return 1
-    return int(np.flatnonzero(profile >= known.min() + _FAINT * np.ptp(known))[-1]) + 1
-
-
-def _mean_if_mostly_known(rows: np.ndarray) -> np.ndarray:
-    counts = (~np.isnan(rows)).sum(axis=1)
-    return np.nansum(rows, axis=1) / np.where(2 * counts >= rows.shape[1], counts, np.nan)

@@ -11,6 +11,7 @@ from octdl.data.labels.spelling import identity
 from octdl.data.labels.table import LabelTable, read_label_table
 from octdl.data.scans.store import SurfaceSettings
 from octdl.errors import InputError
+from octdl.files import numeric_order
 from octdl.io.settings import AxialUm, LateralUm, ReaderSettings
 from octdl.settings import Settings, as_list, checked
 
@@ -37,7 +38,21 @@ class DataSettings(Settings):
         return read_label_table(source, **options, needs_patients=needs_patients, **needs)
 
     def used_frames(self, scans: pd.DataFrame) -> pd.DataFrame:
-        return scans[scans["position"] % self.frame_step == 0]
+        """Keep every nth frame of a stack, and every nth single B-scan of a volume or site."""
+        if self.frame_step == 1:
+            return scans
+        row = [scans["path"], scans["first_column"], scans["frame"] - scans["position"]]
+        singles = scans[scans.groupby(row)["frame"].transform("size") == 1]
+        order = sorted(singles["path"].unique(), key=numeric_order)
+        singles = singles.assign(
+            order=pd.Index(order).get_indexer(singles["path"]),
+            # Without a name, a volume or an area is called after its file.
+            volume=singles["volume"].mask(singles["volume"] == singles["path"], ""),
+            area=singles["area"].mask(singles["area"] == "volume " + singles["path"], ""),
+        ).sort_values(["order", "frame"])
+        series = singles.groupby(["patient", "label", "area", "volume", "scanner"])
+        places = series.cumcount()
+        return scans[places.reindex(scans.index).fillna(scans["position"]) % self.frame_step == 0]
 
     def readers(self, scanners: list[str]) -> dict[str, ReaderSettings]:
         """Return the reader settings of each scanner, which take the place of `data.reader`."""

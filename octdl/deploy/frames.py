@@ -91,6 +91,8 @@ class Converter:
             sizes_um[0] = manifest.pixel_um[0] or np.nan
             if isinstance(row["file"], str):  # an array is taken to be as the scanner gives it
                 notes.append("pixel size unknown")
+        if np.isnan(sizes_um[1]):
+            sizes_um[1] = manifest.pixel_um[1] or np.nan
         geometry = Geometry.of(row, pixels.shape[1:], sizes_um, manifest.pixel_um)
         if geometry.is_resampled and not manifest.resample:
             geometry = Geometry.of(row, pixels.shape[1:], sizes_um, (None, None))

@@ -48,7 +48,7 @@ def probabilities_of(scores: pd.DataFrame, prefix: str = "p") -> np.ndarray:
     return scores.filter(regex=rf"^{prefix}\d+$").to_numpy()
 
 
-def decisions(scores: pd.DataFrame, disease: list[int]) -> pd.DataFrame:
+def decisions(scores: pd.DataFrame, disease: list[int], shrink: bool = True) -> pd.DataFrame:
     """Choose thresholds on each fit's validation rows, and add them and the predictions."""
     probabilities = {prefix: probabilities_of(scores, prefix) for prefix in ("p", "plain")}
     labels, patients = scores["label"].to_numpy(), scores["patient"].to_numpy()
@@ -64,7 +64,7 @@ def decisions(scores: pd.DataFrame, disease: list[int]) -> pd.DataFrame:
                 patients[val],
             )
             if values.shape[1] == 2:
-                thresholds[prefix][rows] = validation_threshold(*val_data)
+                thresholds[prefix][rows] = validation_threshold(*val_data, shrink)
             if prefix == "p" and len(val) and disease:
                 thresholds["clearing"][rows] = clearing_threshold(*val_data)
     return apply_thresholds(scores, disease, thresholds)

@@ -21,6 +21,11 @@ PER_CLASS = ("sensitivity", "specificity", "ppv", "npv")
 _NEGLIGIBLE_WEIGHT = 1e-9  # subtracting a sum's parts from it leaves this much rounding error
 
 
+def per_class_metrics(class_count: int) -> tuple[str, ...]:
+    """With two classes, the accuracy of one against the rest is the plain accuracy."""
+    return (*PER_CLASS, "class_accuracy") if class_count > 2 else PER_CLASS
+
+
 def metrics_by_group(
     outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray
 ) -> dict[Key, np.ndarray]:
@@ -41,7 +46,7 @@ def metrics_from_sums(sums: Sums) -> dict[Key, np.ndarray]:
     balanced = np.where(has_two_classes, nanmean(ratios["sensitivity"]), np.nan)
     values: dict[Key, np.ndarray] = {("balanced_accuracy", None): balanced}
     values |= {(name, None): nanmean(ratios[name]) for name in ("accuracy", "auc", "brier")}
-    for name in (*PER_CLASS, "predicted_share"):
+    for name in (*PER_CLASS, "class_accuracy", "predicted_share"):
         values |= {(name, c): ratios[name][..., c] for c in range(ratios[name].shape[-1])}
     return values
 
@@ -65,6 +70,7 @@ def decision_sums(outcomes: Outcomes, weights: np.ndarray, groups: np.ndarray, c
         "specificity": (true_negatives, total - actual),
         "ppv": (true_positives, predicted),
         "npv": (true_negatives, total - predicted),
+        "class_accuracy": (true_positives + true_negatives, np.broadcast_to(total, shape)),
         "predicted_share": (predicted, np.broadcast_to(total, predicted.shape)),
     }
     return {name: np.stack(pair) for name, pair in parts.items()}

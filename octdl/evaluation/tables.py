@@ -42,7 +42,7 @@ def metric_table(result: LevelResult) -> pd.DataFrame:
             "fold_mean": by_fit.mean(),
             "fold_sd": by_fit.std(),
         }
-        if name in ("accuracy", *PER_CLASS):
+        if name in ("accuracy", "class_accuracy", *PER_CLASS):
             row["right"], row["out_of"] = counts[name][:, :, c or 0].mean(axis=1)
         return row
 
@@ -54,7 +54,11 @@ def fold_table(result: LevelResult) -> pd.DataFrame:
     """Tabulate every metric for each fit."""
     fits, keys = result.test.fits.to_frame(index=False), _keys(result.test.outcomes)
     table = fits.merge(pd.DataFrame(map(_key_columns, keys)), how="cross")
-    return table.assign(value=np.column_stack([result.test.by_fit[key] for key in keys]).ravel())
+    plain = Performance(result.without_tta) if result.is_augmented else result.test
+    by_column = {"value": result.test.by_fit, "value_without_tta": plain.by_fit}
+    return table.assign(
+        **{name: np.column_stack([x[key] for key in keys]).ravel() for name, x in by_column.items()}
+    )
 
 
 def calibration_table(result: LevelResult) -> pd.DataFrame:
@@ -117,7 +121,8 @@ def with_class_names(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFram
 
 
 def _keys(outcomes: Outcomes) -> list[Key]:
-    per_class = [(name, c) for name in PER_CLASS for c in range(outcomes.class_count)]
+    names = metrics.per_class_metrics(outcomes.class_count)
+    per_class = [(name, c) for name in names for c in range(outcomes.class_count)]
     return [*((name, None) for name in OVERALL), *per_class]
 
 

@@ -25,13 +25,17 @@ def best_threshold(scores: np.ndarray, diseased: np.ndarray, weights: np.ndarray
     return float(candidates[gains.argmax()])
 
 
-def validation_threshold(scores: np.ndarray, diseased: np.ndarray, patients: np.ndarray) -> float:
+def validation_threshold(
+    scores: np.ndarray, diseased: np.ndarray, patients: np.ndarray, shrink: bool = True
+) -> float:
     """Return the threshold of best balanced accuracy, shrunk towards 0.5 if patients are few."""
     scored = ~np.isnan(scores)
     scores, diseased, patients = scores[scored], diseased[scored], patients[scored]
     if diseased.all() or not diseased.any():
         return 0.5
     tuned = best_threshold(scores, diseased, balanced_weights(patients, diseased))
+    if not shrink:
+        return tuned
     count = len(np.unique(patients))
     shrinkage = count / (count + _SHRINKAGE_PATIENTS)
     return float(expit(shrinkage * logit(np.clip(tuned, _EPSILON, 1 - _EPSILON))))

@@ -8,8 +8,8 @@ NAMES = ("S1", "S2", "S3", "S4", "S5")
 BAND_ROWS = 100
 AXIAL_UM = 12.0
 
-_LINES = [19, 39, 59]  # these are the paper's L20, L40 and L60, which count from 1
-_LINE_WEIGHTS = np.array([0.25, 0.5, 0.25])
+LINES = np.array([19, 39, 59])  # these are the paper's L20, L40 and L60, which count from 1
+LINE_WEIGHTS = np.array([0.25, 0.5, 0.25])
 
 
 def contours(band: np.ndarray, window_px: int = 15) -> pd.Series:
@@ -19,14 +19,22 @@ def contours(band: np.ndarray, window_px: int = 15) -> pd.Series:
     valid = ~np.isnan(band)
     # Scaling the mean gives each column's sum, undisturbed by how much of it is padding.
     sums = BAND_ROWS * np.nanmean(band[:, valid.any(axis=0)], axis=0)
+    lines = _lines_in(band)
     values = (
         _sd(band),
         _mean_local_sd(band, valid, window_px),
-        _sd(band[_LINES[1]]),
-        _sd(_LINE_WEIGHTS @ band[_LINES]),
+        _sd(lines[1]),
+        _sd(LINE_WEIGHTS @ lines),
         _sd(sums),
     )
     return pd.Series(values, NAMES)
+
+
+def _lines_in(band: np.ndarray) -> np.ndarray:
+    """Return the three lines, lifted in proportion if most of the last lies below the frame."""
+    known = (~np.isnan(band)).sum(axis=1)
+    deepest = np.flatnonzero(2 * known >= known.max())[-1]
+    return band[np.round(LINES * min(deepest / LINES[-1], 1)).astype(int)]
 
 
 def _sd(values: np.ndarray) -> float:

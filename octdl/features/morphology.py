@@ -9,11 +9,12 @@ _PER_REGION = ("mean", "sd", "skewness", "kurtosis", "area")
 _MAX_ITERATIONS = 300
 
 
-def morphology(image: np.ndarray, regions: int = 2) -> pd.Series:
+def morphology(image: np.ndarray, regions: int = 2, scan_area_px: int | None = None) -> pd.Series:
     """Compute the moments and relative area of each k-means intensity region, brightest first.
 
     In one dimension a region is a run of the sorted distinct values, so an iteration costs a
-    binary search rather than a pass over the pixels. An empty region gives zeros.
+    binary search rather than a pass over the pixels. An empty region gives zeros. Areas are
+    shares of `scan_area_px`, or without it of the image's pixels that are not NaN.
     """
     values, counts = np.unique(image[~np.isnan(image)], return_counts=True)
     values = values.astype(np.float64)
@@ -22,7 +23,10 @@ def morphology(image: np.ndarray, regions: int = 2) -> pd.Series:
         edges = _kmeans_edges(values, counts, regions)
         runs = [slice(*edges[i : i + 2]) for i in range(regions) if edges[i] < edges[i + 1]]
         for row, run in zip(features, reversed(runs), strict=False):
-            row[:] = *moments(values[run], counts[run]), counts[run].sum() / counts.sum()
+            row[:] = (
+                *moments(values[run], counts[run]),
+                counts[run].sum() / (scan_area_px or counts.sum()),
+            )
     names = [f"region{region + 1}_{name}" for region in range(regions) for name in _PER_REGION]
     return pd.Series(features.ravel(), names)
 

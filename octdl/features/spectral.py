@@ -3,6 +3,7 @@
 The paper gives no formulas for these two; the ones here are octdl's.
 """
 
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations, product
 
@@ -25,24 +26,38 @@ _SAMPLES = 105  # every one of _BANDINGS divides this number
 _TINY = 1e-30
 
 
-def spectral(band: np.ndarray) -> pd.Series:
-    """Compute 3,400 features of the bright tiles' spectra in the flattened band of tissue."""
-    band = ensure_whole_tile(np.asarray(band, np.complex128))
+def spectral(
+    band: np.ndarray, source: np.ndarray | None = None, tile_rows: int = TILE_ROWS
+) -> pd.Series:
+    """Compute 3,400 features of the bright tiles' spectra in the flattened band of tissue.
+
+    `source` is the power that a mirror returns, at evenly spaced wavenumbers. Each spectrum is
+    divided by it. `tile_rows` is the number of rows in 55 µm.
+    """
+    reference = 1 if source is None else _as_tiles_see(source, tile_rows)
+    by_width = (power[bright] / reference for power, bright in tile_spectra(band, tile_rows))
+    return spectral_summaries([(x, cod_bandwidth(_without_source(x))) for x in by_width])
+
+
+def tile_spectra(band: np.ndarray, tile_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield, for each tile width, the power `[tile, wavenumber]` and which tiles are bright."""
+    band = ensure_whole_tile(np.asarray(band, np.complex128), tile_rows)
     valid = ~np.isnan(band)
     brightness = np.where(valid, decibels(np.where(valid, band, 0)), np.nan)
-    window = np.hanning(TILE_ROWS + 2)[1:-1, None]
-    per_width = []
     for width in TILE_WIDTHS:
-        tiles = split_tiles(band, width) * window
-        # The 11×11 covariance of the rows gives the mean power of the columns' transforms.
-        covariance = tiles @ tiles.conj().swapaxes(1, 2) / width
-        power = np.maximum((covariance.reshape(len(tiles), -1) @ _pair_waves()).real, _TINY)
-        spectra = power[bright_tiles(split_tiles(brightness, width))] / np.nanmean(power, axis=0)
+        tiles = split_tiles(band, width, tile_rows)
+        power = _power(tiles @ tiles.conj().swapaxes(1, 2) / width)
+        yield power, bright_tiles(split_tiles(brightness, width, tile_rows))
+
+
+def spectral_summaries(by_width: Sequence[tuple[np.ndarray, np.ndarray]]) -> pd.Series:
+    """Summarise the bands, their ratios and the COD bandwidths, given for each tile width."""
+    parts = []
+    for spectra, bandwidths in by_width:
         bands = [spectra.reshape(len(spectra), count, -1).mean(axis=2) for count in _BANDINGS]
         ratios = [np.divide(*(x[:, i] for i in np.triu_indices(x.shape[1], 1))) for x in bands]
-        per_tile = np.column_stack([*bands, *ratios, cod_bandwidth(spectra)])
-        per_width.append(summarise(per_tile.T).ravel())
-    return pd.Series(np.concatenate(per_width), _spectral_names())
+        parts.append(summarise(np.column_stack([*bands, *ratios, bandwidths]).T).ravel())
+    return pd.Series(np.concatenate(parts), _spectral_names())
 
 
 def cod_bandwidth(spectra: np.ndarray) -> np.ndarray:
@@ -84,11 +99,31 @@ def _autocorrelation(values: np.ndarray) -> np.ndarray:
     return fft.irfft(np.abs(fft.rfft(values, 2 * length)) ** 2)[..., :length]
 
 
+def _power(covariance: np.ndarray) -> np.ndarray:
+    """Turn covariances `[tile, row, row]` into the mean power of the columns' transforms."""
+    waves = _pair_waves(covariance.shape[1])
+    return np.maximum((covariance.reshape(len(covariance), -1) @ waves).real, _TINY)
+
+
+def _as_tiles_see(source: np.ndarray, tile_rows: int) -> np.ndarray:
+    """Blur the source's spectrum as a tile's few rows blur every spectrum."""
+    lags = np.subtract.outer(np.arange(tile_rows), np.arange(tile_rows))
+    return _power(fft.ifft(source / np.mean(source))[None, lags % len(source)])[0]
+
+
+def _without_source(spectra: np.ndarray) -> np.ndarray:
+    """Return the logarithm less its best parabola, which is the shape of a Gaussian source."""
+    logs, powers = np.log(spectra), np.vander(np.linspace(-1, 1, _SAMPLES), 3)
+    return logs - logs @ np.linalg.pinv(powers).T @ powers.T
+
+
 @cache
-def _pair_waves() -> np.ndarray:
-    """Return what each pair of a tile's rows adds to the power at each wavenumber."""
-    lags = np.subtract.outer(np.arange(TILE_ROWS), np.arange(TILE_ROWS)).reshape(-1, 1)
-    return np.exp(-2j * np.pi * lags * np.arange(_SAMPLES) / _SAMPLES)
+def _pair_waves(tile_rows: int) -> np.ndarray:
+    """Return what each pair of a tile's Hann-windowed rows adds to the power at each wavenumber."""
+    window = np.hanning(tile_rows + 2)[1:-1]
+    lags = np.subtract.outer(np.arange(tile_rows), np.arange(tile_rows)).reshape(-1, 1)
+    waves = np.exp(-2j * np.pi * lags * np.arange(_SAMPLES) / _SAMPLES)
+    return np.outer(window, window).reshape(-1, 1) * waves
 
 
 @cache

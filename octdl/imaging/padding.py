@@ -17,10 +17,10 @@ def white_level(dtype: np.dtype, low: float, high: float) -> float:
 
 def white_padding(bscan: np.ndarray) -> np.ndarray:
     """Mask white regions on the top or bottom edge. Saturated tissue reaches only the sides."""
-    white = bscan >= white_level(bscan.dtype, float(bscan.min()), float(bscan.max()))
-    if not white[[0, -1]].any():
-        return np.zeros_like(white)
-    regions, count = ndimage.label(white)
+    level = white_level(bscan.dtype, float(bscan.min()), float(bscan.max()))
+    if not (bscan[[0, -1]] >= level).any():
+        return np.zeros(bscan.shape, bool)
+    regions, count = ndimage.label(bscan >= level)
     on_edge = np.zeros(count + 1, bool)
     on_edge[regions[[0, -1]]] = True
     on_edge[0] = False

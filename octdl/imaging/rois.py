@@ -1,9 +1,12 @@
 """Placing regions of interest on a B-scan, and cutting them out."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+
+_FOCUS_ROWS = 64  # below the surface, where the speckle stands above the noise
 
 
 class Roi(NamedTuple):
@@ -41,6 +44,25 @@ def strips(
     means = band.mean(axis=0, dtype=np.float64).reshape(count, width).mean(axis=1) - black
     kept = np.flatnonzero(means > min_brightness * means.mean())
     return [Roi(top, int(strip) * width, len(band), width) for strip in kept]
+
+
+def in_focus(
+    bscan: np.ndarray, surface: np.ndarray, strips: list[Roi], min_sharpness: float
+) -> list[Roi]:
+    """Keep the strips whose sharpness is at least `min_sharpness` times that of the median strip.
+
+    Defocus widens speckle across the beam, but not along it. So sharpness is the mean difference
+    between neighbouring columns over that between neighbouring rows, just under the surface.
+    """
+    pixels = bscan.astype(np.float32)
+    across, down = (
+        flatten(abs(np.diff(pixels, axis=axis, append=np.nan)), surface, _FOCUS_ROWS, np.nan)[0]
+        for axis in (1, 0)
+    )
+    columns = (slice(roi.left, roi.left + roi.width) for roi in strips)
+    sharpness = [np.nansum(across[:, x]) / (np.nansum(down[:, x]) or 1) for x in columns]
+    kept = np.array(sharpness) >= min_sharpness * np.median(sharpness)
+    return list(compress(strips, kept))
 
 
 def cut(bscan: np.ndarray, roi: Roi, black: float) -> np.ndarray:

@@ -68,7 +68,7 @@ def shows_tissue(bscan: np.ndarray, traced: Surface | None = None) -> bool:
         return True
     sample = np.asarray(bscan[:, :: max(bscan.shape[1] // 32, 1)], np.float32)
     rows = ndimage.grey_opening(sample.mean(axis=1), _SHEATH_PX + 1)
-    is_obvious = rows.var() > _OBVIOUS_SHARE * sample.var() + sample.var() / len(sample.T)
+    is_obvious = rows.var() > sample.var() * (_OBVIOUS_SHARE + 1 / len(sample.T))
     if is_obvious or (not traced and not np.isnan(trace_surface(bscan).support)):
         return True
     return _has_bright_patch(bscan)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from octdl.errors import InputError, first_line
+from octdl.files import numeric_order
 from octdl.imaging.polar import unwrap
 from octdl.io import arrays
 from octdl.io.dicom import read_dicom
@@ -107,7 +108,7 @@ def files_of(path: Path) -> list[Path]:
     files = [file for file in files if format_of(file)]
     if not files:
         raise InputError(f"{path} is no scan that octdl reads. Formats: {', '.join(READERS)}.")
-    return sorted(files, key=_numeric_order)
+    return sorted(files, key=lambda file: numeric_order(file.name))
 
 
 def format_of(file: Path) -> str | None:
@@ -118,11 +119,6 @@ def format_of(file: Path) -> str | None:
         with file.open("rb") as handle:
             return ".dcm" if handle.read(132).endswith(b"DICM") else None
     return None
-
-
-def _numeric_order(file: Path) -> list[int | str]:
-    parts = re.split(r"(\d+)", file.name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def _frame_format(volume: Volume) -> str:

@@ -60,6 +60,12 @@ class Method[SettingsT: Settings](Scorer):
 
     needs_validation: ClassVar[bool] = False
 
+    revision: int = 1
+    """Rises when a version of octdl computes something else, so that no study mixes the two."""
+
+    format_2_settings: ClassVar[dict[str, Any]] = {}
+    """What a fit of study format 2 did, in terms of the settings that it did not have yet."""
+
     is_calibrated: bool = False
     """Whether a B-scan's scores are probabilities, for equally common classes."""
 
@@ -125,6 +131,10 @@ class Method[SettingsT: Settings](Scorer):
     def selected_features(self) -> list[tuple[str, int, float]]:
         """The name, class and weight of each feature that the last fit selected, if it selects."""
         return []
+
+    def partial_scores(self, scores: Scores) -> dict[str, np.ndarray]:
+        """The named scores that it combined into these, in SDs from their training mean."""
+        return {}
 
     @abstractmethod
     def save(self, folder: Path) -> None:

@@ -3,31 +3,39 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
+from math import ceil
 from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakSet
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pytorch_lightning import Callback
 from safetensors.torch import load_file
 from torch import nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from octdl.data.datamodule import FoldDataModule
-from octdl.data.scans.bscan import Bscan
+from octdl.data.scans.bscan import Bscan, LabelledScans
 from octdl.errors import InputError
 from octdl.files import write_json
 from octdl.methods.base import FitContext, Graph, Method
 from octdl.methods.bundle import GRAPH, read_manifest, read_seen
+from octdl.methods.calibration import fit_scaling, log_of
 from octdl.methods.modules import FromPixels, fit_network, save_weights
-from octdl.methods.rois import RoiScorer, ScoringSettings
+from octdl.methods.rois import FORMAT_2_ROI, RoiScorer, ScoringSettings
+from octdl.progress import ProgressCallback, progress_between
 from octdl.settings import Fraction, Settings
 from octdl.training.callbacks import BestWeights, LastEpoch, Patience
+from octdl.training.classifier import warmup_cosine
 from octdl.training.hardware import best_memory_format
 from octdl.training.trainer import device_of
 from octdl.transforms import Flip
 
+_RELATIVE_RATE = 0.004  # Adam moves each weight by about its learning rate, whatever its size
+_MIN_EPOCHS, _MAX_EPOCHS = 10, 100  # of a fit whose length follows from its `min_steps`
 _trained_layers: "WeakSet[nn.Module]" = WeakSet()
 
 
@@ -36,9 +44,11 @@ class Plateau(Settings):
     factor: Fraction = 0.2
     min_learning_rate: NonNegativeFloat = 1e-8
 
-    def scheduler(self, optimizer: torch.optim.Optimizer) -> ReduceLROnPlateau:
+    def scheduler(self, optimizer: torch.optim.Optimizer, idle_epochs: int) -> ReduceLROnPlateau:
         options: dict[str, Any] = {"threshold": 0, "eps": 0, "min_lr": self.min_learning_rate}
-        return ReduceLROnPlateau(optimizer, "min", self.factor, self.epochs - 1, **options)
+        scheduler = ReduceLROnPlateau(optimizer, "min", self.factor, self.epochs - 1, **options)
+        scheduler.cooldown_counter = idle_epochs
+        return scheduler
 
 
 class NeuralSettings(ScoringSettings):
@@ -46,10 +56,14 @@ class NeuralSettings(ScoringSettings):
 
     weights: Path | None = None
     balance: Literal["oversample", "weights", "none"] = "weights"
-    learning_rate: PositiveFloat = 5e-5
+    learning_rate: PositiveFloat | None = 5e-5
     l2: NonNegativeFloat = 1e-5
-    patience: PositiveInt = 20
+    patience: PositiveInt | None = 20
     plateau: Plateau | None = None
+    min_steps: NonNegativeInt = 0
+    cosine: bool = False
+    calibrate: bool = False
+    shrink_threshold: bool = True
 
 
 class NeuralMethod[SettingsT: NeuralSettings](RoiScorer, Method[SettingsT]):
@@ -57,6 +71,13 @@ class NeuralMethod[SettingsT: NeuralSettings](RoiScorer, Method[SettingsT]):
 
     settings_type = NeuralSettings
     uses_trainer = needs_validation = True
+    format_2_settings = {f"method.roi.{key}": value for key, value in FORMAT_2_ROI.items()} | {
+        "method.roi.min_sharpness": 0.0,
+        "method.min_steps": 0,
+        "method.cosine": False,
+        "method.calibrate": False,
+        "method.shrink_threshold": True,
+    }
     network: nn.Module
 
     @property
@@ -106,22 +127,11 @@ class NeuralMethod[SettingsT: NeuralSettings](RoiScorer, Method[SettingsT]):
         self.initialise(data)
         _check_untrained(self.network)
         self._move_to(device)
-        callbacks = [Patience(settings.patience), BestWeights()]
-        callbacks += [LastEpoch(context.checkpoint, data.seed)] if context.checkpoint else []
-        weights = class_weights(data.train_counts) if settings.balance == "weights" else None
-        self._curves = fit_network(
-            self.network,
-            data,
-            self.trainer_arguments,
-            context,
-            callbacks,
-            learning_rate=settings.learning_rate,
-            l2=settings.l2,
-            class_weights=weights,
-            scheduler=settings.plateau and settings.plateau.scheduler,
-        )
+        self._curves = self._train(data, context)
         self._move_to(device)
         self.network.eval()
+        if settings.calibrate and self.class_count > 2:  # two classes get a threshold instead
+            self._calibrate(data.val, context.progress)
 
     def embed(self, scans: Sequence[Bscan]) -> np.ndarray:
         """Average the input of the last linear or convolutional layer over a scan's ROIs."""
@@ -138,7 +148,8 @@ class NeuralMethod[SettingsT: NeuralSettings](RoiScorer, Method[SettingsT]):
     def save(self, folder: Path) -> None:
         save_weights(self.network, folder / "model.safetensors")
         about = {"class_count": self.class_count, "intensity": self.intensity.to_json()}
-        write_json(folder / "model.json", about | {"roi": self.cutter.layout.model_dump()})
+        about |= {"roi": self.cutter.layout.model_dump()}
+        write_json(folder / "model.json", about | self.saved_scaling())
 
     def load(self, folder: Path) -> None:
         self.restore(folder)
@@ -149,6 +160,40 @@ class NeuralMethod[SettingsT: NeuralSettings](RoiScorer, Method[SettingsT]):
     def graphs(self, folder: Path) -> Iterator[Graph]:
         self.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         yield self._scoring.graph(folder / GRAPH, "probabilities")
+
+    def _train(self, data: FoldDataModule, context: FitContext) -> list[dict[str, float]]:
+        settings, arguments = self.settings, dict(self.trainer_arguments)
+        min_epochs = ceil(settings.min_steps / ceil(len(data.sampler) / settings.batch_size))
+        callbacks: list[Callback] = []
+        epochs = min(max(min_epochs, _MIN_EPOCHS), _MAX_EPOCHS)
+        if settings.patience:
+            callbacks = [Patience(settings.patience, min_epochs), BestWeights()]
+            epochs = _MAX_EPOCHS
+        if arguments.get("max_epochs", 0) is None and "max_steps" not in arguments:
+            arguments["max_epochs"] = epochs
+        if context.checkpoint:
+            callbacks.append(LastEpoch(context.checkpoint, data.seed))
+        scheduler: Any = warmup_cosine if settings.cosine else None
+        if settings.plateau:
+            scheduler = partial(settings.plateau.scheduler, idle_epochs=min_epochs)
+        weights = class_weights(data.train_counts) if settings.balance == "weights" else None
+        return fit_network(
+            self.network,
+            data,
+            arguments,
+            context,
+            callbacks,
+            learning_rate=settings.learning_rate or _RELATIVE_RATE * weight_size(self.network),
+            l2=settings.l2,
+            class_weights=weights,
+            scheduler=scheduler,
+        )
+
+    def _calibrate(self, val: LabelledScans, progress: ProgressCallback) -> None:
+        scores = self.score(val.scans, progress_between(progress, 1, 1)).without_flawed(val.scans)
+        kept = ~np.isnan(scores.augmented[:, 0])
+        logits = log_of(scores.augmented[kept])
+        self.scaling = fit_scaling(logits, val.labels[kept], val.units["patient"][kept])
 
     def _load_exported(self, model: Path, network: nn.Module, classes: list[str]) -> None:
         """Take the weights of an exported model's first fold, and its head if the classes agree."""
@@ -191,6 +236,12 @@ class _LastInput(nn.Module):
 def class_weights(counts: np.ndarray) -> np.ndarray:
     """Return weights that give each class the same total, and average 1 over the examples."""
     return counts.sum() / (len(counts) * counts)
+
+
+def weight_size(network: nn.Module) -> float:
+    """Return the root mean square of the median layer's weights."""
+    kernels = [x for x in network.parameters() if x.ndim > 1]
+    return float(np.median([x.square().mean().sqrt().item() for x in kernels]))
 
 
 def _check_untrained(network: nn.Module) -> None:

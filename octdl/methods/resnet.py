@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.layouts import Side
@@ -16,6 +16,10 @@ class ResNetSettings(NeuralSettings):
     input_size: tuple[Side, Side] = (256, 128)
     separable: bool = False
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    flip: bool = True
+    learning_rate: PositiveFloat | None = 1e-3
+    min_steps: NonNegativeInt = 1000
+    calibrate: bool = True
 
 
 class ResNet(NeuralMethod[ResNetSettings]):

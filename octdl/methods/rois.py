@@ -16,6 +16,7 @@ from octdl.files import read_json
 from octdl.imaging.intensity import IntensityMap
 from octdl.imaging.outlines import Outlines
 from octdl.methods.bundle import GRAPH
+from octdl.methods.calibration import LogitScaling
 from octdl.methods.scorer import PLACES, Scorer, Scores, by_column
 from octdl.progress import ProgressCallback
 from octdl.settings import Settings
@@ -23,6 +24,7 @@ from octdl.transforms import View
 
 DIVERGED = "Training diverged: the scores are NaN. Lower method.learning_rate."
 _TTA_SEED = 0
+FORMAT_2_ROI: dict[str, Any] = {"min_width_share": 1.0, "mask_padding": False}
 
 Forward = Callable[[Sequence[Cutout]], np.ndarray]
 """Runs a network in float32, and returns one row for each cutout."""
@@ -57,13 +59,22 @@ class RoiScorer(Scorer):
     cutter: Cutter
     class_count: int
     forward: Forward
+    scaling: LogitScaling | None = None
 
     def restore(self, folder: Path) -> None:
         """Read all that a fold has saved, apart from its networks."""
         saved = read_json(folder / "model.json")
         self.class_count = saved["class_count"]
         self.intensity = IntensityMap.from_json(saved["intensity"])
-        self.cutter = Cutter(make_layout(saved.get("roi", self.settings.roi)), self.intensity)
+        roi = saved.get("roi") or self.settings.roi.model_copy(update=FORMAT_2_ROI)
+        self.cutter = Cutter(make_layout(roi), self.intensity)
+        if scaling := saved.get("scaling"):
+            self.scaling = LogitScaling(scaling["scale"], np.array(scaling["offsets"]))
+
+    def saved_scaling(self) -> dict[str, Any]:
+        if not (scaling := self.scaling):
+            return {}
+        return {"scaling": {"scale": scaling.scale, "offsets": scaling.offsets.tolist()}}
 
     def use_onnx(self, folder: Path, open_graph: OpenGraph) -> None:
         self.forward = onnx_forward(open_graph(folder / GRAPH))
@@ -97,7 +108,8 @@ class RoiScorer(Scorer):
     def pool(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Turn one scan's `outputs` into probabilities, with and without augmentation."""
         by_view = outputs.mean(axis=1, dtype=np.float64)
-        return by_view[1:].mean(axis=0) if len(by_view) > 1 else by_view[0], by_view[0]
+        augmented = by_view[1:].mean(axis=0) if len(by_view) > 1 else by_view[0]
+        return self._scaled(augmented), self._scaled(by_view[0])
 
     def score(self, scans: Sequence[Bscan], progress: ProgressCallback) -> Scores:
         scores = np.full((2, len(scans), self.class_count), np.nan)
@@ -114,7 +126,10 @@ class RoiScorer(Scorer):
         jitter, places = self.cutter.layout.jitter, np.linspace(0, 0.9999, PLACES)
         rois = sorted({jitter(scan, roi, x, 0) for roi in self.cutter.rois(scan) for x in places})
         scores = np.reshape(self._run([scan], [Crop(0, x) for x in rois]), (-1, self.class_count))
-        return by_column(scan.width, [(roi.left, roi.width) for roi in rois], scores)
+        return by_column(scan.width, [(roi.left, roi.width) for roi in rois], self._scaled(scores))
+
+    def _scaled(self, probabilities: np.ndarray) -> np.ndarray:
+        return self.scaling.apply(probabilities) if self.scaling else probabilities
 
     def _run(self, scans: Sequence[Bscan], crops: list[Crop]) -> list[np.ndarray]:
         size = self.settings.batch_size

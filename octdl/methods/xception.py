@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SerializeAsAny
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+)
 
 from octdl.data.datamodule import FoldDataModule
 from octdl.data.layouts import Layout, Side, Window
@@ -16,16 +23,20 @@ _PAPER_INPUT_PX = 299
 
 
 class XceptionSettings(NeuralSettings):
-    roi: SerializeAsAny[Layout] = Window()
+    roi: SerializeAsAny[Layout] = Window(min_width_share=0.6)
     backbone: str = "legacy_xception"
     pretrained: bool = True
-    input_size: Side | None = None
+    input_size: Side | Literal["native"] | None = "native"
     flip: bool = True
     balance: Literal["oversample", "weights", "none"] = "oversample"
     tta_draws: Annotated[int, Field(ge=0, le=1000)] = 10
     batch_size: PositiveInt = 24
-    learning_rate: PositiveFloat = 1e-4
+    learning_rate: PositiveFloat | None = None
     l2: NonNegativeFloat = 0
+    patience: PositiveInt | None = None
+    min_steps: NonNegativeInt = 240
+    cosine: bool = True
+    calibrate: bool = True
 
 
 class Xception(NeuralMethod[XceptionSettings]):
@@ -40,10 +51,12 @@ class Xception(NeuralMethod[XceptionSettings]):
 
     @cached_property
     def input_size(self) -> tuple[int, int]:
-        if not self.settings.input_size and self._backbone.config.get("fixed_input_size"):
-            return tuple(self._backbone.config["input_size"][1:])
-        side = self.settings.input_size or _PAPER_INPUT_PX
-        return side, side
+        side, config = self.settings.input_size, self._backbone.config
+        if isinstance(side, int):
+            return side, side
+        if config.get("fixed_input_size") or (side == "native" and config.get("input_size")):
+            return tuple(config["input_size"][1:])
+        return _PAPER_INPUT_PX, _PAPER_INPUT_PX
 
     def build_network(self, class_count: int) -> BackboneClassifier:
         size = self.input_size

@@ -14,6 +14,19 @@ from octdl.evaluation.decisions import LevelResult
 from octdl.imaging.outlines import Outlines
 
 _LEFT_OUT = ["path", "patient", "reason"]
+HISTOGRAM_EDGES = np.linspace(-4, 4, 33)
+
+type Histograms = dict[str, list[list[int]]]
+"""For each named score, the number of test B-scans `[class, bin]`."""
+
+
+def histograms_of(
+    scores: Mapping[str, np.ndarray], labels: np.ndarray, class_count: int
+) -> Histograms:
+    """Count the scores, with those beyond the edges in the outer bins."""
+    bins = np.arange(class_count + 1), HISTOGRAM_EDGES
+    clipped = {name: x.clip(*HISTOGRAM_EDGES[[0, -1]]) for name, x in scores.items()}
+    return {k: np.histogram2d(labels, x, bins)[0].astype(int).tolist() for k, x in clipped.items()}
 
 
 class Mistake(NamedTuple):
@@ -39,11 +52,14 @@ class Explanation(NamedTuple):
     learning_curves: list[dict[str, float]]
     selected_features: list[tuple[str, int, float]]
     mistakes: list[Mistake]
+    histograms: Histograms | None = None
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Explanation":
         mistakes = [Mistake(*rest, Outlines(*lines)) for *rest, lines in saved["mistakes"]]  # type: ignore[call-arg]
-        return cls(saved["learning_curves"], saved["selected_features"], mistakes)
+        return cls(
+            saved["learning_curves"], saved["selected_features"], mistakes, saved.get("histograms")
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +90,15 @@ class Run:
     @property
     def citation(self) -> str:
         return self.records[-1]["citation"]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.records[0]["fit"]["settings"]
+
+    @property
+    def report_level(self) -> str | None:
+        """The level that its fits were to be reported at, such as a preset's."""
+        return self.records[0].get("config", {}).get("report_level")
 
     @property
     def seeds(self) -> list[int]:
@@ -109,3 +134,5 @@ class Results(Cohort):
     runs: list[Run]
     tables: dict[str, pd.DataFrame]
     """By the name of their CSV file."""
+    level: str | None = None
+    """The level that was asked for."""

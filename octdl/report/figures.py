@@ -14,12 +14,14 @@ from octdl.evaluation import curves
 from octdl.evaluation.features import principal_components, standardise
 from octdl.evaluation.outcomes import Outcomes
 from octdl.report.canvas import GREY, WIDTH_IN, add_legend, line_style, panels, point_style, wrapped
+from octdl.report.content import HISTOGRAM_EDGES, Histograms
 
 _MAX_NAMED_PATIENTS = 60
 _MAX_WRITTEN_CLASSES = 8
 _MAX_DRAWN_FITS = 25
 _MAX_DRAWN_FEATURES = 6
 _MAX_SDS = 4
+_MAX_HISTOGRAMS = 15
 _SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 
 
@@ -116,6 +118,22 @@ def learning_curves(methods: Mapping[str, Sequence[list[dict[str, float]]]]) -> 
     figure.supxlabel("Epoch")
     figure.supylabel("Loss")
     add_legend(figure, [line_style(index) for index in range(len(sides))], list(sides.values()))
+    return figure
+
+
+def score_histograms(fits: Sequence[Histograms], classes: Sequence[str]) -> Figure:
+    """Plot how each class's test B-scans are spread along each named score, over all fits."""
+    names = list(fits[0])[:_MAX_HISTOGRAMS]
+    per_contrast = len({name.partition(",")[0] for name in names})
+    figure, axes = panels(names, columns=per_contrast)
+    for panel, name in zip(axes, names, strict=True):
+        for c, counts in enumerate(np.sum([fit[name] for fit in fits], axis=0)):
+            shares, style = counts / max(counts.sum(), 1), line_style(c)
+            panel.stairs(shares, HISTOGRAM_EDGES, fill=True, color=style["color"], alpha=0.15)
+            panel.stairs(shares, HISTOGRAM_EDGES, **style)
+    figure.supxlabel("Score, in SDs from the training mean")
+    figure.supylabel("Share of the class's B-scans")
+    add_legend(figure, [line_style(c) for c in range(len(classes))], classes)
     return figure
 
 

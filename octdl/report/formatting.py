@@ -15,6 +15,7 @@ METRICS = {
     "specificity": "Specificity",
     "ppv": "PPV",
     "npv": "NPV",
+    "class_accuracy": "Accuracy",
 }
 
 _LATEX = str.maketrans(

@@ -48,6 +48,7 @@ def write_page(results: Results, codes: Codes, folder: Path) -> None:
         findings=_findings(results, codes),
         reasons=_reasons(results.left_out, codes),
         described=list({run.name: run for x in sections for run in x.runs}.values()),
+        recipes=list({(run.name, str(run.settings)): run for run in results.runs}.values()),
         versions=_versions(results.runs),
         hardware=_hardware(results.runs),
     )
@@ -109,7 +110,18 @@ def _features(section: Section, run: Run, folder: Path) -> dict[str, Any]:
         for row in selected[:_SHOWN_WEIGHTS].to_dict("records")
     ]
     table = Table.of(rows, names=2)
-    return {"method": run.name, "figure": svg, "tests": tests, "selected": selected, "table": table}
+    found = {
+        "method": run.name,
+        "figure": svg,
+        "tests": tests,
+        "selected": selected,
+        "table": table,
+    }
+    if fits := [fit.histograms for fit in run.explanations if fit.histograms]:
+        figure = figures.score_histograms(fits, section.results.classes)
+        name = f"{run.protocol}-histograms-{safe_name(run.name)}"
+        found["histograms"] = save_figure(figure, folder, name)
+    return found
 
 
 def _caption(section: Section) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from octdl.data.labels.disease import Positive
-from octdl.evaluation.metrics import PER_CLASS
+from octdl.evaluation.aggregation import LEVELS
+from octdl.evaluation.metrics import PER_CLASS, per_class_metrics
 from octdl.evaluation.outcomes import Outcomes
 from octdl.report.content import Results, Run
 from octdl.report.formatting import METRICS, UNITS, Cell, Table, estimate, fraction, number, p_value
@@ -18,6 +19,7 @@ CHOSEN = "Chosen within each fold"
 _MAX_DRAWN = 12
 _MAX_PAIRS = 15
 _MAX_FOLD_COLUMNS = 6
+_MAX_FOLD_ROWS = 10
 _SCHEMES = {
     "kfold": "{folds}-fold cross-validation by {by}",
     "holdout": "random holdout by {by} ({folds} per seed)",
@@ -71,8 +73,10 @@ class Section:
 
     @cached_property
     def level(self) -> str:
-        """The highest level that all methods have."""
-        return [level for level in UNITS if all(level in run.levels for run in self._runs)][-1]
+        """The highest level that all methods have, up to the one that was asked for."""
+        asked = (self.results.level, *(run.report_level for run in self._runs), "patient")
+        allowed = LEVELS[: LEVELS.index(next(filter(None, asked))) + 1]
+        return [level for level in allowed if all(level in run.levels for run in self._runs)][-1]
 
     @property
     def unit(self) -> str:
@@ -153,9 +157,10 @@ class Section:
         return Table.of(rows, names=2)
 
     def classes_table(self) -> Table:
+        keys = per_class_metrics(len(self.results.classes))
         rows = [
             {"Method": _name(run), "Class": name}
-            | {METRICS[key]: _with_count(self.metrics_of(run)[key, name]) for key in PER_CLASS}
+            | {METRICS[key]: _with_count(self.metrics_of(run)[key, name]) for key in keys}
             for run in self.runs
             for name in self.results.classes
         ]
@@ -197,17 +202,24 @@ class Section:
         return Table.of(rows)
 
     def augmentation_table(self) -> Table:
-        """Compare the metrics with and without test-time augmentation, for methods that use it."""
-        return Table.of(
-            {"Method": _name(run)}
-            | {
-                f"{METRICS[metric]} {word}": number(self.metrics_of(run)[metric, ""][column])
-                for metric in ("balanced_accuracy", "auc")
-                for word, column in (("with", "value"), ("without", "value_without_tta"))
+        """Compare the metrics with and without test-time augmentation, fold by fold and in all."""
+        shown = shown_metrics(self.results.classes, self.results.positive)
+
+        def cells(metrics: dict[tuple[str, str], Any]) -> dict[str, Cell]:
+            pairs = {title: metrics[key] for title, key in shown.items()}
+            return {
+                title: Cell(number(x["value"]), f"without: {number(x['value_without_tta'])}")
+                for title, x in pairs.items()
             }
-            for run in self.runs
-            if run.levels[self.level].is_augmented
-        )
+
+        rows = []
+        for run in (run for run in self.runs if run.levels[self.level].is_augmented):
+            fits = self.rows("folds", method=run.name)
+            if 1 < len(run.records) <= _MAX_FOLD_ROWS and len(run.seeds) == 1 and len(fits):
+                for fold, part in fits.groupby("fold"):
+                    rows.append({"Method": _name(run), "Fold": str(fold)} | cells(by_metric(part)))
+            rows.append({"Method": _name(run), "Fold": "All"} | cells(self.metrics_of(run)))
+        return Table.of(rows, names=2)
 
     def operating_points_table(self) -> Table:
         aims = {"balanced_accuracy": "Balanced", "npv90": "NPV ≥ 90%"}

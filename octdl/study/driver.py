@@ -60,7 +60,8 @@ def train(
         planned = plan(jobs, source, study, before, elsewhere=bool(placement.launcher))
         failures = _run_missing(planned, study, placement)
     if not failures or any(study.fits.is_finished(fit) for fit, _ in planned.fits):
-        Study(out).report()
+        is_asked = any(word.startswith("report_level=") for word in words)
+        Study(out).report(level=jobs[0].settings.report_level if is_asked else None)
     _raise(failures, len(planned.fits))
     if not repeat:
         stamp.write(fit for fit, _ in planned.fits)

@@ -37,12 +37,13 @@ def evaluate(
     *,
     positive: Positive = None,
     by: str | Sequence[str] = (),
+    level: str | None = None,
 ) -> Evaluation:
     """Write a study's tables and report to `out`, for scores that you bring.
 
     `scores` is a table, a `Study`, a list of those, or such for each method's name. The columns are
     `path`, `patient`, `label`, `fold` and `p_<class>`; `docs/python.md` has the optional ones.
-    `positive` names the disease, and `by` the columns to give figures by.
+    `positive` names the disease, `by` the columns to give figures by, and `level` the plots' unit.
     """
     named = scores.items() if isinstance(scores, Mapping) else [("", scores)]
     tables = [(str(name), *x) for name, given in named for x in enumerate(_sources(given))]
@@ -77,7 +78,9 @@ def evaluate(
     )
     runs.sort(key=lambda run: run.protocol)
     with outputs.replacing() as draft:
-        write_results(draft, cohort, runs, _subgroups(scans, as_list(by)), parts, RESULT_TABLES)
+        write_results(
+            draft, cohort, runs, _subgroups(scans, as_list(by)), parts, RESULT_TABLES, level
+        )
     return Evaluation(out, classes, positive)
 
 

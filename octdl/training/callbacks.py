@@ -41,10 +41,15 @@ class LastEpoch(ModelCheckpoint):
 
 
 class Patience(EarlyStopping):
-    """Stops on `val/loss`. Lightning would refuse it beside a user's callback of the same class."""
+    """Stops after `epochs` without a lower `val/loss`, of which the `idle_epochs` do not count."""
 
-    def __init__(self, epochs: int) -> None:
+    def __init__(self, epochs: int, idle_epochs: int = 0) -> None:
         super().__init__("val/loss", patience=epochs, strict=False)
+        self._idle_epochs = idle_epochs
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.current_epoch < self._idle_epochs:
+            self.wait_count = -1  # which this epoch's validation raises to 0 at most
 
 
 class BestWeights(Callback):

@@ -99,7 +99,7 @@ def test_a_batch_of_mixed_sizes_and_types_equals_its_crops_one_by_one(scans_of):
 def test_the_training_range_sets_the_scale_and_nothing_clips(scans_of, dtype, low, high):
     ramp = np.tile(np.linspace(0, 1, 16), (16, 1))
     scans = scans_of([(low + (high - low) * x).astype(dtype) for x in (ramp / 2, ramp / 2, ramp)])
-    whole = Strips(count=1, depth_px=16, top_row=0, min_brightness=0)
+    whole = Strips(count=1, depth_px=16, top_row=0, min_brightness=0, mask_padding=False)
     data = serving(scans.take([0, 1]), whole, val=scans.take([2]), size=(16, 16))
     np.testing.assert_allclose(epoch(data.val_dataloader())[0][0, 0], 2 * ramp, atol=2e-3)
 

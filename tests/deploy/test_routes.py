@@ -46,10 +46,14 @@ def test_one_hot_pixel_changes_no_other_scan(data, tmp_path):
 
     rewrite(data, lambda frames: frames.astype(np.uint16) * 16)
     settings = ["method=sgldm", "split.folds=3"]
-    clean = octdl.train(data, tmp_path / "clean", settings).predictions
+    clean = octdl.train(data, tmp_path / "clean", settings)
     rewrite(data, with_hot_pixel, "P001_normal")
-    hot = octdl.train(data, tmp_path / "hot", settings).predictions
-    np.testing.assert_allclose(hot["p_tumour"], clean["p_tumour"], atol=0.01)
+    hot = octdl.train(data, tmp_path / "hot", settings)
+    features = [
+        pd.read_csv(x.path / "features/sgldm.csv").filter(like="sgldm") for x in (hot, clean)
+    ]
+    pd.testing.assert_frame_equal(*(x.drop(index=1) for x in features))
+    np.testing.assert_allclose(*features, rtol=0.02)
 
 
 @pytest.mark.parametrize("kind", ["no_tissue", "intensity"])

@@ -28,3 +28,9 @@ def test_padding_adds_no_variation():
     band = np.ones((100, 30))
     band[30:, :10] = np.nan
     np.testing.assert_allclose(contours(band), 0, atol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [100, 50, 25])
+def test_the_lines_recover_a_planted_lateral_variation_in_a_frame_of_any_depth(rows):
+    band = np.tile(0.3 * np.sqrt(2) * np.sin(np.arange(200) * np.pi / 10), (rows, 1))
+    np.testing.assert_allclose(contours(band)[["S1", "S3", "S4", "S5"]], [0.3, 0.3, 0.3, 30])

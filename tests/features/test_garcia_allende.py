@@ -4,6 +4,7 @@ import pytest
 from helpers import tissue
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 from scipy.stats import rankdata
 from skimage.feature import graycomatrix, graycoprops
 from sklearn.metrics import calinski_harabasz_score
@@ -117,3 +118,41 @@ def test_the_ribbon_finds_a_speckled_surface():
     flat = flattened_tissue(tissue((200, 160), top=60) / 255)
     assert np.nanmin(flat) > 0.4
     assert len(flat) > 130
+
+
+def test_noise_is_zeroed_at_the_level_of_the_air():
+    image = np.tile([[0.1], [0.3]], (40, 50))  # a noise level of 0.2 + 0.75 × 0.1
+    image[30:50], image[50:60], image[60:] = 0.9, 0.28, 0.27
+    for surface in (None, np.full(50, 30)):
+        flat = flattened_tissue(image, surface=surface)
+        assert_close(flat[:, 0], np.repeat([0.9, 0.28, 0], [20, 10, 20]))
+
+
+def test_tissue_in_the_ribbon_is_not_taken_for_noise():
+    image = tissue(top=0) / 255
+    assert_close(flattened_tissue(image, surface=np.zeros(160, int)), image)
+
+
+def test_morphology_recovers_two_planted_layers_as_shares_of_the_scan():
+    rng = np.random.default_rng(0)
+    layers = np.r_[rng.normal(0.8, 0.03, (20, 20_000)), rng.normal(0.4, 0.02, (50, 20_000))]
+    expected = [0.8, 0.03, 0, 3, 0.2, 0.4, 0.02, 0, 3, 0.5]
+    np.testing.assert_allclose(features.morphology(layers, 2, 100 * 20_000), expected, 0.02, 0.01)
+
+
+@pytest.mark.parametrize("ring", [1, 2, 3])
+def test_dft_finds_the_ring_of_a_planted_wave(ring):
+    wave = np.tile(np.cos(2 * np.pi * (ring + 0.5) / 8 * np.arange(64)), (64, 1))
+    assert_close(features.dft(wave), np.eye(4)[ring])
+
+
+def test_csac_tells_a_planted_gradient_from_planted_stripes():
+    gradient, stripes = np.tile(np.arange(20.0), (20, 1)), np.tile([0.0, 1], (20, 10))
+    assert_close([features.csac(x).iloc[3] for x in (gradient, stripes)], [-1, 1])
+
+
+def test_sgldm_recovers_a_planted_correlation_between_neighbours():
+    image = gaussian_filter(np.random.default_rng(0).normal(size=(200, 200)), 1)
+    expected = (np.exp(-1 / 4) + np.exp(-2 / 4)) / 2  # along the axes and the diagonals
+    found = features.sgldm(0.5 + 0.12 * image / image.std())["sgldm_correlation"]
+    assert found == pytest.approx(expected, abs=0.02)

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import plain_features
@@ -6,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.ndimage import gaussian_filter1d
 
 import octdl
 from octdl import features
 from octdl.features.spectral import cod_bandwidth
 from octdl.features.statistics import summarise
-from octdl.features.tiles import box_counts, bright_tiles, split_tiles
+from octdl.features.tiles import box_counts, box_dimensions, bright_tiles, split_tiles
 from octdl.imaging import phantom, phantom_fringes
 from octdl.imaging.ribbon import flattened_tissue
 from octdl.imaging.rois import flatten
@@ -71,11 +73,52 @@ def test_the_spectrum_is_the_transform_of_the_windowed_tile():
     tiles = split_tiles(band, 11)
     windowed = tiles * np.hanning(13)[1:-1, None]
     power = np.mean(np.abs(np.fft.fft(windowed, 105, axis=1)) ** 2, axis=2)
-    spectra = (power / power.mean(axis=0))[bright_tiles(split_tiles(octdl.decibels(band), 11))]
+    spectra = power[bright_tiles(split_tiles(octdl.decibels(band), 11))]
     values = features.spectral(band)
     assert values["spectral_11x11_band2of5_mean"] == pytest.approx(spectra[:, 21:42].mean())
     ratio = spectra[:, :35].mean(axis=1) / spectra[:, 70:].mean(axis=1)
     assert values["spectral_11x11_ratio1to3of3_max"] == pytest.approx(ratio.max())
+
+
+def with_spectrum(power, rows=33):
+    """Speckle whose A-scans have this power at evenly spaced wavenumbers."""
+    return np.fft.ifft(speckle((len(power), 4400)) * np.sqrt(power)[:, None], axis=0)[:rows]
+
+
+@pytest.mark.parametrize("slope", [-2.0, 0.0, 1.0])
+@pytest.mark.parametrize("tile_rows", [11, 22])
+def test_band_ratios_recover_the_tissues_spectrum_through_a_source(slope, tile_rows):
+    places = np.linspace(-1, 1, 210)
+    tissue, source = np.exp(slope * places), np.exp(-2 * (places - 0.3) ** 2) * np.hanning(210)
+    bands = tissue.reshape(7, -1).mean(axis=1)
+    for band, reference in ((tissue, None), (tissue * source, source)):
+        values = features.spectral(with_spectrum(band, 2 * tile_rows), reference, tile_rows)
+        assert values["spectral_11x22_ratio3to5of7_median"] == pytest.approx(
+            bands[2] / bands[4], 0.15
+        )
+
+
+@pytest.mark.parametrize("width", [11, 22])
+def test_box_dimensions_of_an_area_a_line_and_a_point(width):
+    tiles = np.zeros((4, 11, width))
+    tiles[0], tiles[1, 4], tiles[2, :, 7], tiles[3, 5, 5] = 1, 1, 1, 1
+    np.testing.assert_allclose(box_dimensions(tiles).mean(axis=1), [2, 1, 1, 0], atol=0.03)
+
+
+def test_intensity_features_recover_the_skewness_of_fully_developed_speckle():
+    decibels = 10 * np.log10(np.abs(speckle((33, 4400))) ** 2)
+    values = features.tile_features(decibels / 50)
+    assert values["intensity_linear_11x22_skewness_mean"] == pytest.approx(2, abs=0.2)
+    assert values["intensity_log_11x22_skewness_mean"] == pytest.approx(-1.14, abs=0.15)
+
+
+def test_glcm_correlation_recovers_the_speckles_size_along_each_axis():
+    band = gaussian_filter1d(np.random.default_rng(0).normal(size=(33, 4400)), 2, axis=1)
+    values = features.tile_features(band).filter(regex="glcm_log_11x22_correlation.*_mean")
+    assert values["glcm_log_11x22_correlation_d3_0deg_mean"] == pytest.approx(
+        np.exp(-9 / 16), abs=0.1
+    )
+    assert values["glcm_log_11x22_correlation_d3_90deg_mean"] == pytest.approx(0, abs=0.1)
 
 
 def test_cod_bandwidth_is_half_the_modulations_period():
@@ -102,8 +145,9 @@ def simulated_mean(function, name, scatterer_um, gvd_rad_per_mm):
 
 def test_cod_bandwidth_falls_as_scatterers_grow():
     name = "spectral_11x11_cod_mean"
-    widths = [simulated_mean(features.spectral, name, size, 30) for size in (18, 24, 30, 36)]
-    assert (np.diff(widths) < -0.5).all()
+    spectral = partial(features.spectral, source=np.hanning(192) ** 2)
+    widths = [simulated_mean(spectral, name, size, 30) for size in (12, 18, 24, 30, 36)]
+    assert (np.diff(widths) < -0.4).all()
 
 
 @pytest.mark.parametrize("scatterer_um", [0, 24])

@@ -13,9 +13,9 @@ import octdl
 from octdl.data.layouts import Band
 from octdl.data.scans.bscan import LabelledScans
 from octdl.data.scans.profile import fit_intensity
-from octdl.methods.auto.calibration import fit_scaling
 from octdl.methods.auto.encoders import middle_layer
 from octdl.methods.auto.plan import NO_HEAD, heads_left_out, rows_to_learn_from
+from octdl.methods.calibration import fit_scaling
 from octdl.methods.modules import FromPixels
 from octdl.study.config.compose import composed
 from octdl.transforms import View

@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 from octdl.data.datamodule import FoldDataModule
 from octdl.errors import InputError
 from octdl.methods.base import FitContext
-from octdl.methods.neural import class_weights
+from octdl.methods.neural import class_weights, weight_size
 from octdl.study.config.job import make_job
 from octdl.training import hardware
 from octdl.training.classifier import OCTClassifier
@@ -55,7 +55,9 @@ def fit(scans, tmp_path_factory):
 
 def test_xception_itself_lowers_its_loss(fit):
     real = ["method.backbone=legacy_xception", "method.input_size=71", "method.batch_size=12"]
-    method, _, curves = fit(*QUICK_XCEPTION, *real, "trainer.max_epochs=8")
+    method, _, curves = fit(
+        *QUICK_XCEPTION, *real, "trainer.max_epochs=8", "experiment=saratxaga2021"
+    )
     assert sum(p.numel() for p in method.network.parameters()) == 20_811_050
     assert curves["train/loss"][-1] < 0.8 * curves["train/loss"][0]
 
@@ -82,7 +84,7 @@ def test_resnet_is_normalised_by_its_training_strips(fit):
 
 def test_the_weights_with_the_lowest_balanced_validation_loss_are_kept(fit):
     unsteady = ["method.learning_rate=0.01", "trainer.precision=32", "trainer.max_epochs=40"]
-    method, data, curves = fit(*QUICK_RESNET, *unsteady, "method.patience=2")
+    method, data, curves = fit(*QUICK_RESNET, *unsteady, "method.patience=2", "method.min_steps=0")
     losses = curves["val/loss"]
     assert len(losses) == np.argmin(losses) + 3
     images, labels = (torch.cat(parts) for parts in zip(*data.val_dataloader(), strict=True))
@@ -91,11 +93,24 @@ def test_the_weights_with_the_lowest_balanced_validation_loss_are_kept(fit):
     assert np.mean(per_class) == pytest.approx(min(losses), abs=1e-5)
 
 
-def test_the_rate_falls_on_the_fifth_bad_epoch(fit):
+@pytest.mark.parametrize(("min_steps", "idle"), [(0, 0), (9, 0), (36, 3)])
+def test_the_rate_falls_on_the_fifth_bad_epoch_after_the_least_steps(fit, min_steps, idle):
     # So small a rate changes no weight, which leaves every epoch after the first a bad one.
     frozen = ["method.learning_rate=1e-30", "method.plateau.min_learning_rate=0"]
+    frozen += [f"method.min_steps={min_steps}"]  # an epoch has nine
     _, _, curves = fit(*QUICK_RESNET, *frozen, "trainer.max_epochs=30", "method.patience=7")
-    np.testing.assert_allclose(curves["train/learning_rate"], [1e-30] * 6 + [2e-31] * 2, rtol=1e-5)
+    expected = [1e-30] * (6 + idle) + [2e-31] * 2
+    np.testing.assert_allclose(curves["train/learning_rate"], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("min_steps", "epochs"), [(0, 10), (24, 12)])
+def test_xception_fits_its_length_and_rate_to_the_data_and_the_weights(fit, min_steps, epochs):
+    quick = [x for x in QUICK_XCEPTION if "max_epochs" not in x]
+    method, _, curves = fit(*quick, f"method.min_steps={min_steps}")  # an epoch has two
+    rates = curves["train/learning_rate"]
+    assert len(rates) == epochs
+    assert max(rates) == pytest.approx(0.004 * weight_size(method.network), rel=0.1)
+    assert rates[-1] < 0.05 * max(rates)
 
 
 def test_class_weights():

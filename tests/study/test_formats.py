@@ -6,6 +6,7 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,31 @@ def test_a_released_study_takes_the_fold_that_it_lacks(released):
     assert set(study.metrics["folds_done"]) == {2}
     kept = study.predictions.query("method != 'resnet' or fold == 0")
     np.testing.assert_array_equal(kept["p_tumour"], before["p_tumour"])
+    added = json.loads(next(released.glob("study/fits/*/*/resnet/fold1/fit.json")).read_text())
+    assert not any(added["fit"]["settings"][f"method.{x}"] for x in ("flip", "roi.mask_padding"))
+
+
+def test_a_corrected_method_keeps_its_released_fits_and_adds_none_to_them(released):
+    before, settings = (
+        octdl.Study(released / "study").predictions,
+        ["method=scores", "split.folds=2"],
+    )
+    again = octdl.train(released / "data", released / "study", settings).predictions
+    np.testing.assert_array_equal(again["p_tumour"], before["p_tumour"])
+    with pytest.raises(octdl.InputError, match="corrected since"):
+        octdl.train(released / "data", released / "study", [*settings, "seed=1"])
+
+
+@pytest.mark.filterwarnings("ignore:.*pixel size unknown")
+@pytest.mark.parametrize("method", ["morphology", "dft_sgldm", "contours", "scores"])
+def test_released_models_keep_the_features_that_have_been_corrected_since(tmp_path, method):
+    """Version 0.3.0 made these of shallow frames with white padding, and `scores` of fringes."""
+    with tarfile.open(Path(__file__).parents[1] / "format2_methods.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    scan = tmp_path / ("fringes.npz" if method == "scores" else "frames.tif")
+    for device in (None, "cpu"):
+        found = octdl.load_model(tmp_path / method, device=device).predict(scan)
+        np.testing.assert_allclose(found, np.load(tmp_path / f"{method}.npy"), atol=1e-5)
 
 
 def test_a_released_studys_guess_at_the_disease_is_corrected_but_not_its_model(released):

@@ -206,6 +206,7 @@ def test_a_dictionary_equals_the_command_line():
     ],
 )
 def test_any_roi_feeds_any_method_through_to_onnx(phantom, tmp_path, quick, roi):
+    quick = [x for x in quick if "method.roi" not in x]
     settings = [*quick, f"roi={roi}", "fold=0", "trainer.max_epochs=1", "augment=[gain,tilt]"]
     rows = octdl.train(phantom, tmp_path / "s", settings).predictions
     files = [phantom.parent / path for path in rows["path"].unique()]

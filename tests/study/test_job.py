@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 from hydra import compose, initialize
 
@@ -26,7 +27,7 @@ def test_the_name_shows_what_changes_the_results(overrides, name):
 def test_the_papers_recipes():
     keys = ["method.batch_size", "method.learning_rate", "method.balance", "trainer.max_epochs"]
     recipes = {
-        name: [make_job([f"method={name}"]).identity[key] for key in keys]
+        name: [make_job([f"method={name}", "experiment=luo2022"]).identity[key] for key in keys]
         for name in ("resnet", "xception")
     }
     assert recipes == {
@@ -37,11 +38,12 @@ def test_the_papers_recipes():
 
 def test_each_paper_has_its_method_and_protocol():
     jobs = {name: make_job([f"experiment={name}"]) for name in options("experiment")}
-    assert {name: (job.name, job.protocol(rows=None)) for name, job in jobs.items()} == {
+    rows = pd.DataFrame({"scanner": ["bench", "catheter"]})
+    assert {name: (job.name, job.protocol(rows)) for name, job in jobs.items()} == {
         "garcia_allende2011": ("morphology", "patient_leave_one_out_val0"),
         "luo2019": ("contours", "bscan_holdout1_train500_val0"),
         "photiou2025": ("scores", "patient_leave_one_out_val0_step5"),
-        "luo2022": ("resnet", "area_holdout1_test0.244_val0.186"),
+        "luo2022": ("resnet", "area_holdout1_test0.244_val0.186_val_all_on_catheter"),
         "saratxaga2021": ("xception", "area_holdout6_test0.1_val0.111"),
     }
 
@@ -94,7 +96,10 @@ def test_users_words_need_no_quoting():
         ("method=xception method.backbone=resnet81", "no timm model"),
         ("method=xception method.backbone=resnet18.a9", "no timm model"),
         ("method=xception method.weights=gone.pth", "no such file"),
-        ("method=xception method.roi.max_width_px=100", "at least width_px"),
+        (
+            "method=xception method.roi.width_px=512 method.roi.max_width_px=100",
+            "at least width_px",
+        ),
     ],
 )
 def test_mistakes_are_named(overrides, message):

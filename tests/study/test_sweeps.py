@@ -137,7 +137,7 @@ def test_a_failed_fit_stops_no_other_and_is_named(swept, phantom, tmp_path, monk
 RECIPE = [
     *QUICK_RESNET,
     *("fold=0", "method.learning_rate=1e-2", "method.flip=true", "trainer.max_epochs=30"),
-    *("method.patience=3", "method.plateau.epochs=1"),
+    *("method.patience=3", "method.min_steps=20", "method.plateau.epochs=1"),
 ]
 
 

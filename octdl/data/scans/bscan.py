@@ -47,6 +47,7 @@ class Bscan:
     frame: int
     columns: slice
     axial_um: float | None
+    lateral_um: float | None
     scanner: str
     low: float
     high: float

@@ -27,7 +27,7 @@ class Geometry:
 
     shape: tuple[int, int]
     columns: slice
-    axial_um: float | None
+    pixel_um: tuple[float | None, float | None]
     is_resampled: bool
 
     @classmethod
@@ -49,8 +49,9 @@ class Geometry:
         depth, width = (max(round(side * x), 1) for side, x in zip(shape, zooms, strict=True))
         start = min(round(row["first_column"] * (zoom := width / shape[1])), width - 1)
         columns = slice(start, max(round((row["last_column"] + 1) * zoom), start + 1))
-        axial_um = None if np.isnan(sizes_um[0]) else round(sizes_um[0] / zooms[0], 6)
-        return cls((depth, width), columns, axial_um, zooms != [1, 1])
+        sizes = np.divide(sizes_um, zooms).tolist()
+        axial_um, lateral_um = (None if np.isnan(x) else round(x, 6) for x in sizes)
+        return cls((depth, width), columns, (axial_um, lateral_um), zooms != [1, 1])
 
     def bscans(
         self, volume: StoredVolume | MemoryVolume, frames: slice, scanner: str
@@ -60,6 +61,6 @@ class Geometry:
         for frame, (low, high, is_air) in list(enumerate(volume.extremes()))[frames]:
             flaw = BLANK if low == high else NO_TISSUE if is_air else ""
             bscans.append(
-                Bscan(volume, frame, self.columns, self.axial_um, scanner, low, high, flaw)
+                Bscan(volume, frame, self.columns, *self.pixel_um, scanner, low, high, flaw)
             )
         return bscans

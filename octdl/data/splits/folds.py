@@ -31,6 +31,7 @@ class SplitSettings(Settings):
     val_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.15
     train_per_class: PositiveInt | None = None
     test_scanner: str | None = None
+    validate_on_all: bool = False
 
     @model_validator(mode="after")
     def _only_holdout_has_a_training_size(self) -> Self:
@@ -41,11 +42,17 @@ class SplitSettings(Settings):
     def scheme_for(self, scans: pd.DataFrame) -> str:
         return self.scheme or ("fixed" if (scans["split"] != "").any() else "kfold")
 
+    def tested_scanner(self, scans: pd.DataFrame) -> str | None:
+        """Return `test_scanner`. Luo et al.'s split also serves a table with just one scanner."""
+        return (
+            None if self.validate_on_all and scans["scanner"].nunique() < 2 else self.test_scanner
+        )
+
     def is_testable(self, scans: pd.DataFrame) -> pd.Series:
-        """Return whether each row may be used for validation and testing."""
-        if self.test_scanner is None:
+        """Return whether each row may be used for testing."""
+        if not (scanner := self.tested_scanner(scans)):
             return pd.Series(True, scans.index)
-        if not (on_scanner := scans["scanner"].map(identity) == identity(self.test_scanner)).any():
+        if not (on_scanner := scans["scanner"].map(identity) == identity(scanner)).any():
             raise InputError(
                 f"split.test_scanner={self.test_scanner} is not in the scanner column, which has: "
                 f"{', '.join(scans['scanner'].unique()) or 'nothing'}."
@@ -151,10 +158,17 @@ def _assign_roles(
     members = pd.DataFrame({"patient": scans["patient"], "block": blocks}).groupby(groups).first()
     places = presence.index.get_indexer(members.pop("block"))
     members = members.reset_index(names="group")
-    return pd.concat(
-        members.assign(fold=fold, role=np.where(places < 0, untestable_role, roles[root][places]))
-        for fold, roles in enumerate(folds)
-    )[["fold", "group", "patient", "role"]].reset_index(drop=True)
+    by_fold = [np.where(places < 0, untestable_role, roles[root][places]) for roles in folds]
+    if settings.validate_on_all and settings.val_fraction and settings.scheme_for(scans) != "fixed":
+        # A linked group stays with the training side, where its partners may be.
+        linked = {name for pair in roots.items() if pair[0] != pair[1] for name in pair}
+        free = np.flatnonzero((places < 0) & ~members["group"].isin(linked))
+        in_class = pd.crosstab(groups, scans["label"]).to_numpy()[free] > 0
+        wanted, new = settings.val_fraction * in_class.sum(axis=0), np.full(len(free), NEW)
+        for roles in by_fold:
+            roles[free[hold_out(in_class, wanted, rng, new)]] = "val"
+    tables = (members.assign(fold=fold, role=roles) for fold, roles in enumerate(by_fold))
+    return pd.concat(tables)[["fold", "group", "patient", "role"]].reset_index(drop=True)
 
 
 def _past_roles(names: pd.Index, earlier: pd.DataFrame | None, settings: SplitSettings) -> _HadRole:

@@ -29,7 +29,8 @@ def sides_of_fold(
     """Return the training, validation and test scans. `used` has the rows of `data` to split."""
     role_of = splits[splits["fold"] == fold].set_index("group")["role"]
     roles = group_names(used, split.by).map(role_of)
-    roles = roles.where(split.is_testable(used) | (roles == "train"))
+    any_scanner = ("train", "val") if split.validate_on_all else ("train",)
+    roles = roles.where(split.is_testable(used) | roles.isin(any_scanner))
     train, *others = (data.take(np.asarray(used.index[roles == role])) for role in ROLES)
     known = {scan.scale for scan in train.scans}
     for number, side in enumerate(others):

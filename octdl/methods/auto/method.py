@@ -19,13 +19,13 @@ from octdl.data.scans.profile import fit_intensity
 from octdl.errors import InputError
 from octdl.files import write_json, write_text
 from octdl.methods.auto import plan as planning
-from octdl.methods.auto.calibration import fit_scaling
 from octdl.methods.auto.datamodule import PatchDataModule
 from octdl.methods.auto.encoders import Encoders
 from octdl.methods.auto.plan import NO_HEAD, AutoSettings
 from octdl.methods.auto.scorer import Fitted, PatchScorer
 from octdl.methods.base import FitContext, Graph, Method
 from octdl.methods.bundle import GRAPH
+from octdl.methods.calibration import fit_scaling
 from octdl.methods.modules import FromPixels, fit_network, save_weights
 from octdl.methods.rois import DIVERGED
 from octdl.methods.scorer import Scores

@@ -8,13 +8,13 @@ _MAX_SEEDS = 5000  # this cap, above the paper's data size, keeps the search lin
 
 def synthetic_rows(
     x: np.ndarray, y: np.ndarray, neighbours: int, rng: np.random.Generator
-) -> tuple[np.ndarray, bool]:
-    """Return the synthetic rows that balance the two classes of `y`, and their class."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return synthetic rows that balance the classes of `y`, and their parents `[row, 2]`."""
     minority = bool(2 * y.sum() < len(y))
     members = np.flatnonzero(y == minority)
     wanted = len(y) - 2 * len(members)
     if not wanted or len(members) == 1:
-        return x[members[:1].repeat(wanted)], minority
+        return x[members[:1].repeat(wanted)], np.full((wanted, 2), members[0])
     seeds = members
     if len(members) > _MAX_SEEDS:
         seeds = rng.choice(members, _MAX_SEEDS, replace=False)
@@ -24,12 +24,12 @@ def synthetic_rows(
     # Rounding the running total gives exactly the number wanted.
     counts = np.diff(np.round(weights.cumsum() / weights.sum() * wanted), prepend=0).astype(int)
     drawn = np.arange(len(seeds)).repeat(counts)
-    start = x[seeds[drawn]]
-    rows = x[among_members[drawn, rng.integers(among_members.shape[1], size=wanted)]]
+    partners = among_members[drawn, rng.integers(among_members.shape[1], size=wanted)]
+    start, rows = x[seeds[drawn]], x[partners]
     rows -= start
     rows *= rng.random((wanted, 1)).astype(x.dtype)
     rows += start
-    return rows, minority
+    return rows, np.column_stack([seeds[drawn], partners])
 
 
 def nearest_neighbours(

@@ -32,6 +32,8 @@ class HandcraftedMethod[SettingsT: Settings](Method[SettingsT]):
     """The settings that change the features. Variants that differ only in others share them."""
 
     model: Arrays
+    about: dict[str, int] = {}
+    """What decides a fit's features besides the settings. It is saved with the model."""
 
     @abstractmethod
     def features_of(self, scan: Bscan) -> pd.Series:
@@ -45,6 +47,15 @@ class HandcraftedMethod[SettingsT: Settings](Method[SettingsT]):
     def probabilities(self, features: pd.DataFrame) -> np.ndarray:
         """`[row, class]`, with the decision that training chose at 0.5."""
 
+    def plan(self, scans: Sequence[Bscan]) -> dict[str, int]:
+        """Return `about` for these training scans."""
+        return {"revision": self.revision}
+
+    @property
+    def is_first_revision(self) -> bool:
+        """Whether the model was saved in format 2, whose features `first_revision` has."""
+        return not self.about
+
     def pixels_of(self, scan: Bscan) -> np.ndarray:
         """The scan on a scale of 0 to 1, with NaN for white padding."""
         low, high = self.intensity.range_of(scan.scale)
@@ -56,19 +67,21 @@ class HandcraftedMethod[SettingsT: Settings](Method[SettingsT]):
         recipe = {
             "method": type(self).__name__,
             "code": self.code_digest,
+            "about": self.about,
             "settings": self.settings.model_dump(include=set(self.feature_settings)),
             "intensity": self.intensity.to_json(),
         }
         cache = self.shared.get("features")
         if cache is None or cache.recipe != recipe:
             unfitted = type(self)(self.settings, self.trainer_arguments)  # small enough to send
-            unfitted.intensity = self.intensity
+            unfitted.intensity, unfitted.about = self.intensity, self.about
             self.shared["features"] = cache = FeatureCache(recipe, unfitted.features_of)
         return cache.table(scans)
 
     def fit(self, data: "FoldDataModule", context: FitContext) -> None:
         # Folds agree on a rounded range, so they can share features that none was fitted for.
         self.intensity = data.intensity.rounded()
+        self.about = self.plan(data.train.scans)
         context.progress(0, "fitting")
         features = self.feature_table(data.train.scans)
         self.model = self.learn(features, data)
@@ -82,10 +95,11 @@ class HandcraftedMethod[SettingsT: Settings](Method[SettingsT]):
     def save(self, folder: Path) -> None:
         arrays = {name: np.array(array, order="C") for name, array in self.model.items()}
         write_bytes(folder / "model.safetensors", save(arrays))
-        write_json(folder / "model.json", {"intensity": self.intensity.to_json()})
+        write_json(folder / "model.json", {"intensity": self.intensity.to_json()} | self.about)
 
     def load(self, folder: Path) -> None:
-        self.intensity = IntensityMap.from_json(read_json(folder / "model.json")["intensity"])
+        self.about = read_json(folder / "model.json")
+        self.intensity = IntensityMap.from_json(self.about.pop("intensity"))
         self.model = load_file(folder / "model.safetensors")
 
 

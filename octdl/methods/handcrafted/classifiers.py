@@ -24,7 +24,7 @@ _MAX_SVM_ROWS = 10_000  # an SVM takes quadratic time, and five features need no
 
 class ClassifierSettings(Settings):
     svm_c: PositiveFloat = 1.0
-    neighbours: PositiveInt = 100
+    neighbours: PositiveInt | None = None
     trees: PositiveInt = 100
 
 
@@ -55,7 +55,9 @@ def _predict_svm(model: Arrays, x: np.ndarray) -> np.ndarray:
 
 
 def _fit_knn(x: np.ndarray, y: np.ndarray, settings: ClassifierSettings, seed: int) -> Arrays:
-    return {"points": x, "diseased": y, "count": np.array(min(settings.neighbours, len(x)))}
+    """The paper asks 100 of its 1,000 scans. Asking all of them would give every scan one score."""
+    count = min(settings.neighbours, len(x) // 2) if settings.neighbours else min(len(x) // 10, 100)
+    return {"points": x, "diseased": y, "count": np.array(max(count, 1))}
 
 
 def _predict_knn(model: Arrays, x: np.ndarray) -> np.ndarray:

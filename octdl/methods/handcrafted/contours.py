@@ -10,7 +10,7 @@ from octdl.data.scans.bscan import Bscan
 from octdl.features.contours import AXIAL_UM, BAND_ROWS, contours
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
-from octdl.methods.handcrafted import base
+from octdl.methods.handcrafted import base, first_revision
 from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, add_prefix, strip_prefix
 from octdl.methods.handcrafted.classifiers import CLASSIFIERS, ClassifierSettings
 from octdl.settings import as_list
@@ -44,12 +44,14 @@ class Contours(HandcraftedMethod[ContoursSettings]):
         "Laser Physics Letters 16(9), 095602. doi:10.1088/1612-202X/ab3638"
     )
     feature_settings = {"window_px"}
+    revision = 2
 
     def features_of(self, scan: Bscan) -> pd.Series:
         pixels, rows = self.pixels_of(scan), _band_rows(scan)
         rows = rows[rows < len(pixels)]
         band, _ = flatten(pixels, scan.surface(), rows[-1] + 1, np.nan)
-        return contours(band[rows], self.settings.window_px)
+        compute = first_revision.contours if self.is_first_revision else contours
+        return compute(band[rows], self.settings.window_px)
 
     def outlines(self, scan: Bscan) -> Outlines:
         surface = along(scan.surface())

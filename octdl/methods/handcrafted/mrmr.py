@@ -14,18 +14,19 @@ _BINS = 10
 _NO_INFORMATION = 1e-12
 
 
-def mrmr(columns: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """Return the indices of the best `count` of `columns[feature, row]`, in the order chosen.
+def mrmr(columns: np.ndarray, labels: np.ndarray, share: float) -> np.ndarray:
+    """Rank `columns[feature, row]`, and return the first that hold `share` of the predictor score.
 
     Each has the highest ratio of its mutual information with the two-class `labels` to its mean
-    mutual information with those before it.
+    mutual information with those before it. A feature's predictor score is its mutual information
+    with the labels, less what chance alone gives.
     """
     rows = len(labels)
     n_log_n = np.arange(rows + 1) * np.log(np.maximum(np.arange(rows + 1), 1))
     bits, counts = _bit_sets(columns, quantile_edges(columns))
     label_row = labels[None].astype(columns.dtype)
     label_bits, label_counts = _bit_sets(label_row, np.zeros((1, 1), columns.dtype))
-    return _select(bits, counts, label_bits[0], label_counts[0], n_log_n, count)
+    return _select(bits, counts, label_bits[0], label_counts[0], n_log_n, share)
 
 
 def quantile_edges(columns: np.ndarray) -> np.ndarray:
@@ -97,7 +98,7 @@ def _select(
     label_bits: np.ndarray,
     label_counts: np.ndarray,
     n_log_n: np.ndarray,
-    wanted: int,
+    share: float,
 ) -> np.ndarray:
     """Select greedily. Redundancy only grows, so it is updated only while a feature can win."""
     features = len(bits)
@@ -105,8 +106,9 @@ def _select(
     for f in range(features):
         relevance[f] = _mutual_info(bits[f], counts[f], label_bits, label_counts, n_log_n)
     redundancy, compared = np.full(features, _NO_INFORMATION), np.zeros(features, np.int64)
-    chosen = np.empty(wanted, np.int64)
-    for step in range(wanted):
+    scores = np.maximum(relevance - (_BINS - 1) / (2 * (len(n_log_n) - 1)), 0)
+    chosen, wanted = np.empty(features, np.int64), share * scores.sum()
+    for step in range(features):
         best, best_ratio = -1, -1.0
         for f in np.argsort(-relevance / redundancy, kind="mergesort"):
             while compared[f] < step and relevance[f] / redundancy[f] > best_ratio:
@@ -116,4 +118,7 @@ def _select(
             if relevance[f] >= 0 and relevance[f] / redundancy[f] > best_ratio:
                 best, best_ratio = f, relevance[f] / redundancy[f]
         chosen[step], relevance[best] = best, -np.inf
+        wanted -= scores[best]
+        if wanted <= _NO_INFORMATION:
+            return chosen[: step + 1]
     return chosen

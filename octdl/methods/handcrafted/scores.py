@@ -1,7 +1,6 @@
 """`scores`: Photiou et al. (2025), one discriminant score per feature family, then one of those."""
 
-from functools import partial
-from math import ceil
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -9,16 +8,17 @@ import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from octdl.data.scans.bscan import Bscan
+from octdl.data.scans.extent import signal_depth_px
 from octdl.errors import InputError
-from octdl.evaluation.aggregation import LEVELS
+from octdl.evaluation.aggregation import LEVELS, balance_classes
 from octdl.features import dispersion, spectral, tile_features
-from octdl.features.tiles import tile_maps
+from octdl.features.tiles import PIXEL_UM, TILE_ROWS, box_dimensions, tile_maps
 from octdl.imaging.outlines import Outlines, along, below
 from octdl.imaging.rois import flatten
-from octdl.methods.handcrafted import base, discriminant
+from octdl.methods.handcrafted import base, discriminant, first_revision
 from octdl.methods.handcrafted.adasyn import synthetic_rows
 from octdl.methods.handcrafted.base import Arrays, HandcraftedMethod, add_prefix, strip_prefix
-from octdl.methods.handcrafted.mrmr import mrmr
+from octdl.methods.handcrafted.families import Contrast
 from octdl.methods.scorer import Scores
 from octdl.progress import in_parallel
 from octdl.settings import Settings
@@ -26,13 +26,15 @@ from octdl.settings import Settings
 if TYPE_CHECKING:
     from octdl.data.datamodule import FoldDataModule
 
-_PAPER_AXIAL_UM = 5.0
+_FAMILIES = "Intensity", "GLCM", "Fractal", "Spectral", "Dispersion"
 _IMAGE_FAMILIES = 3
+_SPECTRAL_ROWS = 3, 105  # the fewest that show a spectrum, and the most that its samples resolve
 _MAPPED_FEATURES = 4
 
 
 class ScoresSettings(Settings):
     band_um: PositiveFloat = 150.0
+    band_px: PositiveInt | None = None
     dynamic_range_db: Annotated[float, Field(gt=0, le=200)] = 50.0
     neighbours: PositiveInt = 5
     kept_share: Annotated[float, Field(gt=0, le=1)] = 0.15
@@ -53,25 +55,41 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         "doi:10.1186/s12938-025-01443-z"
     )
     feature_settings = {"band_um", "dynamic_range_db"}
+    revision = 2
+
+    def plan(self, scans: Sequence[Bscan]) -> dict[str, int]:
+        """Without a pixel size the paper's depth is unknown, so take all that has a signal."""
+        if not (unsized := [scan for scan in scans if not scan.axial_um]):
+            return super().plan(scans)
+        rows = self.settings.band_px
+        if not rows and self.settings.band_um != ScoresSettings().band_um:
+            rows = round(self.settings.band_um / PIXEL_UM)
+        return super().plan(scans) | {"band_px": rows or signal_depth_px(unsized)}
 
     def features_of(self, scan: Bscan) -> pd.Series:
-        features = tile_features(*self._band(scan))
+        dimensions = first_revision.box_slopes if self.is_first_revision else box_dimensions
+        features = tile_features(*self._band(scan), dimensions=dimensions)
         if (ascans := scan.ascans()) is None:
             return features
         field, _ = flatten(ascans, scan.surface(), self._band_px(scan), np.nan)
-        return pd.concat([features, spectral(field), dispersion(field)])
+        if self.is_first_revision:
+            return pd.concat([features, first_revision.spectral(field), dispersion(field)])
+        field = field[:, _every_5_um(scan.width, scan.lateral_um)]
+        tile_rows = round(TILE_ROWS * PIXEL_UM / (scan.axial_um or PIXEL_UM))
+        window = np.hanning(2 * len(ascans)) ** 2  # which reconstruction gave every spectrum
+        bands = spectral(field, window, np.clip(tile_rows, *_SPECTRAL_ROWS))
+        return pd.concat([features, bands, dispersion(field)])
 
     def learn(self, features: pd.DataFrame, data: "FoldDataModule") -> Arrays:
         values, self._names = features.to_numpy(), features.columns
         mean, sd = base.mean_and_sd(values)
         standardised = values - mean
         standardised /= sd
-        families = pd.Index([name.partition("_")[0] for name in features.columns]).factorize()[0]
         classes = base.contrasts(len(data.classes), data.positive)
         model = {"mean": mean, "sd": sd, "classes": np.array(classes)}
-        rng = np.random.default_rng(data.seed)
+        rng, self._contrasts = np.random.default_rng(data.seed), [data.classes[c] for c in classes]
         for c in classes:
-            model |= add_prefix(c, self._learn_contrast(standardised, families, c, data, rng))
+            model |= add_prefix(c, self._learn_contrast(standardised, c, data, rng))
         return model
 
     def probabilities(self, features: pd.DataFrame) -> np.ndarray:
@@ -101,9 +119,29 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         return {name: maps[name] for name in by_map.filter(maps).nlargest(_MAPPED_FEATURES).index}
 
     def remarks(self) -> dict[str, float | str]:
-        if self._first_contrast()["weights"].shape[1] > _IMAGE_FAMILIES:
-            return {}
-        return {"feature families": "intensity, GLCM and fractal only, for lack of raw fringes"}
+        remarks: dict[str, float | str] = {
+            f"AUC on {where}": float(
+                np.mean([self.model[f"{c}/bscan/{key}"] for c in self.model["classes"]])
+            )
+            for key, where in (
+                ("training_auc", "training scans"),
+                ("held_out_auc", "held-out training patients"),
+            )
+        }
+        if self._first_contrast()["weights"].shape[1] == _IMAGE_FAMILIES:
+            remarks["feature families"] = (
+                "intensity, GLCM and fractal only, for lack of raw fringes"
+            )
+        return remarks
+
+    def partial_scores(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return each family's score, for each class that is set against the rest."""
+        parts = np.hsplit(scores.evidence, len(self._contrasts))
+        return {
+            f"{family}, for {name}": column
+            for name, part in zip(self._contrasts, parts, strict=True)
+            for family, column in zip(_FAMILIES, part.T, strict=False)
+        }
 
     def outlines(self, scan: Bscan) -> Outlines:
         surface = along(scan.surface())
@@ -123,47 +161,59 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
     def _band(self, scan: Bscan) -> tuple[np.ndarray, float]:
         """Return the flattened band and the dB between its 0 and 1, known exactly from fringes."""
         band, _ = flatten(self.pixels_of(scan), scan.surface(), self._band_px(scan), np.nan)
+        if not self.is_first_revision:
+            band = band[_every_5_um(len(band), scan.axial_um)]
+            band = band[:, _every_5_um(scan.width, scan.lateral_um)]
         low, high = self.intensity.range_of(scan.scale)
         return band, self.settings.dynamic_range_db if scan.ascans() is None else high - low
 
     def _band_px(self, scan: Bscan) -> int:
-        rows = round(self.settings.band_um / (scan.axial_um or _PAPER_AXIAL_UM))
+        rows = round(self.settings.band_um / (scan.axial_um or PIXEL_UM))
+        rows = rows if scan.axial_um else self.about.get("band_px", rows)
         return min(max(rows, 1), scan.volume.shape[1])
 
     def _learn_contrast(
-        self,
-        real: np.ndarray,
-        families: np.ndarray,
-        label: int,
-        data: "FoldDataModule",
-        rng: np.random.Generator,
+        self, real: np.ndarray, label: int, data: "FoldDataModule", rng: np.random.Generator
     ) -> Arrays:
         """Fit the family discriminants and the polynomials for one class against the rest."""
-        settings, truth = self.settings, data.train.labels == label
-        synthetic, minority = synthetic_rows(real, truth, settings.neighbours, rng)
-        y = np.append(truth, np.full(len(synthetic), minority))
+        settings, units, truth = self.settings, data.train.units, data.train.labels == label
+        folds = discriminant.held_out_folds(truth, units["patient"], rng)
+        contrast = Contrast(
+            real, truth, *synthetic_rows(real, truth, settings.neighbours, rng), folds
+        )
+        families = self._names.str.partition("_").get_level_values(0).factorize()[0]
+        is_linear = np.asarray(self._names.str.contains("_linear_"))
+        weights = np.zeros((len(families), families.max() + 1))
 
-        def family_weights(family: int) -> np.ndarray:
+        def fit_family(family: int) -> np.ndarray:
             members = np.flatnonzero(families == family)
-            columns = _transposed(members, real, synthetic)
-            best = mrmr(columns, y, ceil(round(settings.kept_share * len(members), 6)))
-            x, weights = columns[best].T.astype(np.float64), np.zeros(len(families))
-            fitted = discriminant.pruned_discriminant(x, y, len(real), settings.ridge)
-            weights[members[best]] = fitted
-            return weights
+            weights[members, family], held_out = contrast.fit_family(
+                members, is_linear[members], settings.kept_share, settings.ridge
+            )
+            return held_out
 
-        weights = np.column_stack(in_parallel(family_weights, range(families.max() + 1)))
+        def fit_polynomial(scores: np.ndarray, y: np.ndarray, patients: np.ndarray) -> Arrays:
+            folds = discriminant.held_out_folds(y, patients, rng)
+            degree, area = discriminant.best_degree(
+                scores, y, folds, settings.degree, settings.ridge
+            )
+            # Plain accuracy would never call a class that is small beside all the others.
+            counts = balance_classes(np.ones(len(y)), y) if data.classes[2:] else np.ones(len(y))
+            fitted = discriminant.fit_polynomial(scores, y, counts, degree, settings.ridge)
+            return fitted | {"held_out_auc": np.array(area)}
+
+        held_out = np.column_stack(in_parallel(fit_family, range(weights.shape[1])))
         used = np.flatnonzero(weights.any(axis=1))
-        model = {"features": used, "weights": weights[used]}
-        scores = np.concatenate([rows[:, used] @ weights[used] for rows in (real, synthetic)])
-        fit = partial(discriminant.fit_polynomial, degree=settings.degree, ridge=settings.ridge)
-        model |= add_prefix("bscan", fit(scores, y, len(real)))
-        for level in (level for level in LEVELS[1:] if level in data.train.units):
-            units = data.train.units[level]
-            shares = pd.Series(truth).groupby(units).mean().to_numpy()
+        polynomial = fit_polynomial(held_out, truth, units["patient"])
+        seen = discriminant.polynomial_probability(polynomial, real[:, used] @ weights[used])
+        polynomial["training_auc"] = discriminant.auc(seen, truth)[0]
+        model = {"features": used, "weights": weights[used]} | add_prefix("bscan", polynomial)
+        for level in (level for level in LEVELS[1:] if level in units):
+            shares = pd.Series(truth).groupby(units[level]).mean().to_numpy()
             if np.isin(shares, (0, 1)).all():  # a level of mixed labels is never scored
-                medians = _medians(scores[: len(real)], units)
-                model |= add_prefix(level, fit(medians, shares == 1, len(medians)))
+                patients = pd.Series(units["patient"]).groupby(units[level]).first().to_numpy()
+                fitted = fit_polynomial(_medians(held_out, units[level]), shares == 1, patients)
+                model |= add_prefix(level, fitted)
         return model
 
     def _probabilities(self, evidence: np.ndarray, level: str) -> np.ndarray:
@@ -181,12 +231,11 @@ def _medians(scores: np.ndarray, units: np.ndarray) -> np.ndarray:
     return pd.DataFrame(scores).groupby(units).median().to_numpy()
 
 
-def _transposed(columns: np.ndarray, *tables: np.ndarray) -> np.ndarray:
-    """Stack the tables' `columns` as `[column, row]`, in blocks that fit the CPU's cache."""
-    blocks = [table[start : start + 128] for table in tables for start in range(0, len(table), 128)]
-    result = np.empty((len(columns), sum(map(len, blocks))), tables[0].dtype)
-    start = 0
-    for block in blocks:
-        result[:, start : start + len(block)] = block.take(columns, axis=1).T
-        start += len(block)
-    return result
+def _every_5_um(length_px: int, pixel_um: float | None) -> np.ndarray:
+    """Return the nearest pixel to each place, as interpolating would lower speckle contrast."""
+    step = PIXEL_UM / (pixel_um or PIXEL_UM)
+    return (
+        ((np.arange(max(round(length_px / step), 1)) + 0.5) * step)
+        .astype(int)
+        .clip(0, length_px - 1)
+    )

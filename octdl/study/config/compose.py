@@ -101,9 +101,21 @@ def keys_of(choices: Sequence[str]) -> set[str]:
     if users_folders():  # whose methods may leave the defaults to their class
         fields = method_class(config["method_name"]).settings_type.model_fields
         keys |= {f"method.{name}" for name in fields}
-    groups = {file.parent.name for file in config_files()[1:]} - {"roi"}
+    groups = {file.parent.name for file in config_files()[1:]} - {"roi", "published"}
     roi = {"roi"} if "roi" in config["method"] else set()
     return (keys | groups | roi) - {"method._target_", "method_name"}
+
+
+def published_values(method_name: str) -> dict[str, Any]:
+    """Return the settings in which a method's paper departs from octdl's defaults."""
+    if method_name not in options("published"):
+        return {}
+    usual, published = (
+        dict(flattened(_compose([f"method={method_name}", *x])))
+        for x in ([], ["experiment=luo2019"])
+    )
+    keys = (key for key in published if key.startswith(("method.", "trainer.")))
+    return {key: published[key] for key in keys if published[key] != usual[key]}
 
 
 def options(group: str) -> list[str]:
@@ -165,7 +177,9 @@ def hydra_launcher(
 
 
 def _is_group(key: str) -> bool:
-    return key in GROUPS or (key.isidentifier() and bool(users_folders() and options(key)))
+    return key in GROUPS or (
+        key.isidentifier() and key != "published" and bool(users_folders() and options(key))
+    )
 
 
 def _unknown(key: str, known: set[str]) -> str:

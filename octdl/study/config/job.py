@@ -15,9 +15,16 @@ from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, safe_name
 from octdl.methods.base import Method
 from octdl.methods.bundle import read_manifest
-from octdl.settings import checked, flattened
+from octdl.settings import checked, flattened, nested
 from octdl.study.config.components import targets_in
-from octdl.study.config.compose import choices_of, composed, import_target, keys_of, method_class
+from octdl.study.config.compose import (
+    choices_of,
+    composed,
+    import_target,
+    keys_of,
+    method_class,
+    published_values,
+)
 from octdl.study.config.overrides import COMPONENTS, split_override, swept_values
 from octdl.study.config.settings import JobSettings
 from octdl.study.storage.fits import Fit
@@ -44,6 +51,8 @@ class Job:
     method: Method[Any]
     identity: dict[str, Any]
     """The settings that change the method's results, by dotted key."""
+    given_keys: frozenset[str] = frozenset()
+    """The settings that the command names or changes."""
 
     @property
     def name(self) -> str:
@@ -89,9 +98,21 @@ class Job:
             name += f"_test{split.test_fraction}"
         if split.val_fraction != usual.val_fraction:
             name += f"_val{split.val_fraction:g}"
-        if split.test_scanner:
-            name += f"_on_{safe_name(split.test_scanner.lower())}"
+        if scanner := split.tested_scanner(rows):
+            name += "_val_all" if split.validate_on_all else ""
+            name += f"_on_{safe_name(scanner.lower())}"
         return name + self.frames_suffix
+
+    def continuing(self, earlier: Fit) -> "Job":
+        """Return the job with a fit's settings of format 2 in place of today's defaults."""
+        stated = {
+            k: x for k, x in earlier.settings.items() if k.startswith(("method.", "trainer."))
+        }
+        kept = self.method.format_2_settings | stated
+        keys = (kept.keys() & self.identity.keys()) - self.given_keys - {"method.weights"}
+        config = dict(flattened(self.config)) | {key: kept[key] for key in keys}
+        sections = {name: x for name, x in nested(config).items() if name in ("method", "trainer")}
+        return replace(job_from(self.config | sections), given_keys=self.given_keys)
 
     def split_by_bscan(self) -> "Job":
         """Return the same job with a split by B-scan, which leaks most."""
@@ -138,8 +159,11 @@ def make_job(overrides: Sequence[str]) -> Job:
     parts = [x for x in choices if x.startswith(("roi=", *(f"{g}=" for g in COMPONENTS[1:])))]
     parts = [x for x in parts if job_from(composed([*method, x])).identity != usual]
     defaults = job_from(composed([*method, *parts])).identity
-    # A preset's surface rule belongs to its protocol, and leaves the method's name alone.
-    defaults["data.surface.rule"] = composed(choices)["data"]["surface"]["rule"]
+    # A preset's surface rule and recipe belong to its protocol, and leave the method's name alone.
+    preset = dict(flattened(composed(choices)))
+    defaults["data.surface.rule"] = preset["data.surface.rule"]
+    if any(choice.startswith("experiment=") for choice in choices):
+        defaults |= {k: x for k, x in published_values(method_name).items() if preset.get(k) == x}
     changed = {key: x for key, x in identity.items() if (key, x) not in defaults.items()}
     changed |= {key: None for key in defaults.keys() - identity if not key.startswith("method.")}
     for key in changed if settings.data.surface.rule != "otsu" else ():
@@ -148,7 +172,8 @@ def make_job(overrides: Sequence[str]) -> Job:
     if job.method.needs_validation and not settings.split.val_fraction:
         raise InputError(f"method={method_name} needs validation scans. Set split.val_fraction.")
     name = settings.name or _derived_name(method_name, parts, changed)
-    return replace(job, config=job.config | {"name": name})
+    given = frozenset({*changed, *(split_override(x)[1] for x in overrides)})
+    return replace(job, config=job.config | {"name": name}, given_keys=given)
 
 
 def job_from(config: Mapping[str, Any]) -> Job:
@@ -177,6 +202,7 @@ def _identity(settings: JobSettings, method: Method[Any]) -> dict[str, Any]:
         codes["training_code"] = digest_of_users_code(*map(import_target, targets_in(parts)))
     sections["data.surface"] = settings.data.surface.model_dump()
     identity = {key: _comparable(key, value) for key, value in flattened(sections)}
+    identity |= {"revision": method.revision} if method.revision > 1 else {}
     return identity | {key: digest for key, digest in codes.items() if digest}
 
 

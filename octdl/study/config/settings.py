@@ -1,7 +1,7 @@
 """The settings of a command, apart from its method's. They need no torch."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, NonNegativeInt
 
@@ -17,6 +17,7 @@ class JobSettings(Settings):
     name: str | None = None
     seed: NonNegativeInt = 0
     fold: NonNegativeInt | None = None
+    report_level: Literal["bscan", "volume", "area", "patient"] | None = None
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()
     trainer: Annotated[dict[str, Any], AfterValidator(lambda given: _TRAINER | given)] = _TRAINER

@@ -97,7 +97,8 @@ def read_runs(
         scores = pd.concat(
             [labelled(x, fit, labels, patients) for x, fit in zip(saved, run_fits, strict=True)]
         ).astype({"role": "category", "level": "category"})
-        decided = decisions(scores[scores["level"].isin(levels)].reset_index(drop=True), disease)
+        scores = scores[scores["level"].isin(levels)].reset_index(drop=True)
+        decided = decisions(scores, disease, run_fits[0].shrinks_threshold)
         run = Run(
             name=name,
             protocol=protocol,

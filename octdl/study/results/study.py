@@ -78,10 +78,11 @@ class Study(Evaluation):
         description = StudyFolder(Path(path)).description()
         super().__init__(path, description["classes"], description["positive"])
 
-    def report(self, by: Sequence[str] = ()) -> "Study":
+    def report(self, by: Sequence[str] = (), level: str | None = None) -> "Study":
         """Rebuild the tables and the page, with figures for each value of the columns in `by`.
 
-        Needs neither the scans nor the cache. Returns the study as it is then.
+        `level` is that of the page's figures. Needs neither the scans nor the cache. Returns the
+        study as it is then.
         """
         folder = self._folder
         with folder.lock():
@@ -115,7 +116,7 @@ class Study(Evaluation):
                         (name, with_protocol(prepend_columns(table, method=run.name), run))
                     )
             with folder.outputs("report").replacing() as draft:
-                write_results(draft, cohort, runs, columns, parts, RESULT_TABLES)
+                write_results(draft, cohort, runs, columns, parts, RESULT_TABLES, level)
         return Study(self.path)
 
 
@@ -126,12 +127,15 @@ def write_results(
     subgroup_cells: pd.DataFrame,
     parts: list[tuple[str, pd.DataFrame]],
     names: Sequence[str],
+    level: str | None = None,
 ) -> None:
     """Write the page and the tables in `names`, which `parts` adds to, into an empty folder."""
     from octdl.report import page  # Matplotlib is slow to import
 
     if not (runs := [run for run in runs if run.levels]):
         raise InputError("Every test scan so far is blank, without tissue or too small to score.")
+    if level and level not in (levels := dict.fromkeys(x for run in runs for x in run.levels)):
+        raise InputError(f"There are no results per {level}. Choose one of: {', '.join(levels)}.")
     named = pd.concat([cohort.scans, cohort.left_out[cohort.left_out["patient"] != ""]])
     codes = Codes(named, cohort.secret)
     parts = [*parts, ("key", codes.key)]
@@ -154,12 +158,12 @@ def write_results(
         table = pd.concat([x for x in same if len(x)] or same, ignore_index=True)
         tables[name] = with_class_names(table, cohort.classes) if "class" in table else table
     tables["metrics"] = with_srd(tables["metrics"], tables["folds"])
-    if len(inflation := inflation_table(tables["metrics"])):
+    if len(inflation := inflation_table(tables["metrics"], runs)):
         tables["inflation"] = inflation
     for name in names:
         if name in tables:
             write_csv(folder / f"{name}.csv", tables[name])
-    page.write_page(Results(**vars(cohort), runs=runs, tables=tables), codes, folder)
+    page.write_page(Results(**vars(cohort), runs=runs, tables=tables, level=level), codes, folder)
 
 
 def _reserved(scans: pd.DataFrame, splits: pd.DataFrame) -> dict[str, int]:

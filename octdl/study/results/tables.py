@@ -78,11 +78,23 @@ def with_srd(metrics: pd.DataFrame, folds: pd.DataFrame) -> pd.DataFrame:
     return metrics.assign(srd=values)
 
 
-def inflation_table(metrics: pd.DataFrame) -> pd.DataFrame:
-    """Set each leaky figure beside the same method's under the closest split by patient."""
-    parts = []
+def inflation_table(metrics: pd.DataFrame, runs: Sequence[Run]) -> pd.DataFrame:
+    """Set each leaky figure beside the same method's under the closest split by patient.
+
+    A preset's recipe makes it another method, since the split is then not the only difference.
+    """
+    parts, recipes = (
+        [],
+        {(x.name, x.protocol): x.settings | {"data.surface.rule": ""} for x in runs},
+    )
     for (method, protocol), leaky in metrics[metrics["leaky"]].groupby(["method", "protocol"]):
+        alike = [
+            x
+            for name, x in recipes
+            if name == method and recipes[name, x] == recipes[method, protocol]
+        ]
         honest = metrics[(metrics["method"] == method) & ~metrics["leaky"]]
+        honest = honest[honest["protocol"].isin(alike)]
         if len(honest):
             words = set(str(protocol).split("_"))
             twin = min(honest["protocol"], key=lambda name: len(words ^ set(name.split("_"))))

@@ -24,7 +24,7 @@ from octdl.evaluation.thresholds import thresholded_class
 from octdl.files import write_csv
 from octdl.methods.base import FitContext, Method
 from octdl.progress import ProgressCallback, progress_between
-from octdl.report.content import Explanation, Mistake
+from octdl.report.content import Explanation, Histograms, Mistake, histograms_of
 from octdl.study.config.components import build
 from octdl.study.config.job import Job, job_from
 from octdl.study.results.runs import labelled, score_tables
@@ -65,9 +65,10 @@ class Fitter:
         folder, started = self.study.fits.folder_of(fit), time.monotonic()
         loggers = build(self.job.settings, "logger", folder)
         try:
-            scores = self._train_and_score(fit, loggers, progress)
+            scores, histograms = self._train_and_score(fit, loggers, progress)
             patients = self.data.units["patient"]
-            decided = decisions(labelled(scores, fit, self.data.labels, patients), self.disease)
+            table = labelled(scores, fit, self.data.labels, patients)
+            decided = decisions(table, self.disease, fit.shrinks_threshold)
             for logger in loggers:
                 _log_results(logger, fit, self._test_metrics(decided))
         finally:
@@ -79,6 +80,7 @@ class Fitter:
             self.method.learning_curves(),
             self.method.selected_features(),
             self._worst_mistakes(decided),
+            histograms,
         )
         self.study.fits.save_explanation(fit, explanation)
         is_first = not any(
@@ -112,7 +114,7 @@ class Fitter:
 
     def _train_and_score(
         self, fit: Fit, loggers: list[Logger], progress: ProgressCallback
-    ) -> pd.DataFrame:
+    ) -> tuple[pd.DataFrame, Histograms]:
         settings, fits = self.job.settings, self.study.fits
         used, splits = (
             settings.data.used_frames(self.scans),
@@ -150,7 +152,10 @@ class Fitter:
             tables += [
                 table.assign(role=role) for table in score_tables(self.method, scores, units)
             ]
-        return pd.concat(tables, ignore_index=True)
+        parts = self.method.partial_scores(scores) if test.scans else {}
+        return pd.concat(tables, ignore_index=True), histograms_of(
+            parts, test.labels, len(self.classes)
+        )
 
     def _test_metrics(self, decided: pd.DataFrame) -> dict[str, float]:
         """Compute this fold's figures, for the loggers."""

@@ -18,7 +18,7 @@ from octdl.report.summary import data_summary, disease_summary
 from octdl.settings import as_list
 from octdl.study.config.components import check_components
 from octdl.study.config.job import Job, job_from
-from octdl.study.storage import consistency, inheritance
+from octdl.study.storage import consistency, inheritance, migrations
 from octdl.study.storage.fits import Fit
 from octdl.study.storage.folder import StudyFolder
 
@@ -46,6 +46,7 @@ def plan(
     If the fits run `elsewhere`, this machine need not have their device.
     """
     _check_one_data_set(jobs)
+    jobs = _continuing_format_2(jobs, study)
     if earlier:
         inheritance.check_can_inherit(study, earlier)
     needs_patients = any(job.settings.split.by == "patient" for job in jobs)
@@ -69,6 +70,19 @@ def plan(
     return PlannedFits(list(fits.values()), loaded)
 
 
+def _continuing_format_2(jobs: Sequence[Job], study: StudyFolder) -> list[Job]:
+    """A network that a study began under earlier defaults goes on with those."""
+    earlier = {}
+    for name, job in {job.name: job for job in jobs}.items():
+        added = job.method.format_2_settings.keys() & job.identity.keys()
+        for fit in study.fits.finished_claims(name) if added else ():
+            if fit.settings["method"] == job.identity["method"] and added.isdisjoint(fit.settings):
+                earlier[name] = fit
+    for name in earlier:
+        say(f"{name} keeps an earlier version's defaults. For today's, add name=NAME.")
+    return [job.continuing(earlier[job.name]) if job.name in earlier else job for job in jobs]
+
+
 def _check_one_data_set(jobs: Sequence[Job]) -> None:
     first, *others = (job.settings.data.model_dump(exclude=_PER_JOB) for job in jobs)
     if key := next((key for other in others for key in first if other[key] != first[key]), None):
@@ -87,15 +101,19 @@ def _check_jobs(
             counts[run] = study.fold_count(*run) or (
                 make_splits(table.rows, settings.split, settings.seed)["fold"].nunique()
             )
-        others = by_name.setdefault(job.name, {})
-        if sample.protocol not in others:
-            consistency.check_name(sample, study.fits.claims(job.name), job.keys_at_default)
-        consistency.check_name(sample, others.values())
-        others[sample.protocol] = sample
         folds = _wanted_folds(job, counts[run]) if run in counts else None
-        done = folds and all(
-            study.fits.is_finished(job.fit(table.rows, fold, "")) for fold in folds
+        stored = folds or range(study.fold_count(*run))
+        done = bool(stored) and all(
+            study.fits.is_finished(job.fit(table.rows, fold, "")) for fold in stored
         )
+        others = by_name.setdefault(job.name, {})
+        if sample.protocol not in others or not (done or job.name in prepared):
+            claims = study.fits.claims(job.name)
+            consistency.check_name(job, sample, claims, is_done=done)
+            if done and any(x.settings.get("revision", 1) < job.method.revision for x in claims):
+                say(f"{job.name} keeps an earlier version's fits. For new ones, add name=NAME.")
+        consistency.check_name(job, sample, others.values())
+        others[sample.protocol] = sample
         if not done and job.name not in prepared:
             prepared.add(job.name)
             device = {"accelerator": "cpu", "devices": 1} if elsewhere else {}
@@ -164,6 +182,8 @@ def _split(
 ) -> int:
     """Count the folds. They are saved on first use, so that every later method gets the same."""
     split, in_use = job.settings.split, job.settings.data.used_frames(loaded.scans)
+    if len(in_use) < (loaded.scans["position"] % job.settings.data.frame_step == 0).sum():
+        migrations.check_not_in_format_2(study.fits.readable_records(), protocol)
     with study.lock():
         if not study.fold_count(protocol, seed):
             kept = study.inherited_splits(protocol, seed)

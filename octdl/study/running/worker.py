@@ -117,7 +117,7 @@ class Worker:
                 )
             study.fits.claim(fit)
             try:
-                check_name(fit, study.fits.claims(fit.name), job.keys_at_default)
+                check_name(job, fit, study.fits.claims(fit.name))
             except InputError:
                 study.fits.unclaim(fit)
                 raise

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from octdl.data.scans.profile import ScanProfile
 from octdl.data.settings import DataSettings
 from octdl.errors import InputError, listing
 from octdl.files import digest_of_value
+from octdl.study.config.compose import published_values
+from octdl.study.config.job import Job
 from octdl.study.storage import migrations
 from octdl.study.storage.fits import Fit
 from octdl.study.storage.folder import DATA_FILES, OWN_FOLDERS, RESULT_FILES, StudyFolder
@@ -22,21 +24,30 @@ from octdl.study.storage.folder import DATA_FILES, OWN_FOLDERS, RESULT_FILES, St
 _READING = {"reader", "scanners", "resample", "axial_um", "lateral_um"}
 
 
-def check_name(fit: Fit, others: Iterable[Fit], keys_at_default: Collection[str] = ()) -> None:
-    """Refuse other settings under a name in use. Each protocol may have its own surface rule.
+def check_name(job: Job, fit: Fit, others: Iterable[Fit], *, is_done: bool = False) -> None:
+    """Refuse other settings under a name in use. A preset's protocol may have its own recipe.
 
-    A fit from before a setting existed counts as having had its default.
+    A fit from before a setting existed counts as having had its value in format 2, or else its
+    default. Fits of an earlier revision are kept if the job `is_done`, but cannot be added to.
     """
     for other in (other for other in others if other.name == fit.name):
-        before, now = other.settings, fit.settings
-        differences = [
-            f"{key} was {before.get(key)} and is now {now.get(key)}"
-            for key in sorted({*before, *now})
-            if before.get(key, ...) != now.get(key, ...)
-            and (key in before or key not in ("code", *keys_at_default))
-            and (other.protocol == fit.protocol or key != "data.surface.rule")
-        ]
-        if differences:
+        added = {k: x for k, x in job.method.format_2_settings.items() if k in fit.settings}
+        before, now = added | other.settings, fit.settings
+        keys = {key for key in {*before, *now} if before.get(key, ...) != now.get(key, ...)}
+        keys -= {"code", *job.keys_at_default} - before.keys()
+        if keys and other.protocol != fit.protocol:
+            published = published_values(now["method"]).items()
+            keys -= {k for k, x in published if x in (before.get(k), now.get(k))}
+            keys -= {"data.surface.rule"}
+        if "revision" in keys and "method" not in keys:
+            if not is_done:
+                raise InputError(
+                    f"An earlier version of octdl fitted {fit.name} in this study, and the method "
+                    "has been corrected since. Give new fits another name, with name=NAME."
+                )
+            keys &= job.given_keys
+        if keys:
+            differences = [f"{x} was {before.get(x)} and is now {now.get(x)}" for x in sorted(keys)]
             raise InputError(
                 f"The name {fit.name} is taken by other settings. Give these their own with "
                 f"name=NAME, or leave name out:{listing(differences)}"

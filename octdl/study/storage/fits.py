@@ -47,6 +47,10 @@ class Fit:
     settings: dict[str, Any]
     data_digest: str
 
+    @property
+    def shrinks_threshold(self) -> bool:
+        return self.settings.get("method.shrink_threshold", True)
+
     def __str__(self) -> str:
         return f"{self.name}, {self.protocol}, seed {self.seed}, fold {self.fold}"
 

@@ -40,6 +40,15 @@ def check_used_alike(study: Path, loaded: ScanSet) -> None:
         )
 
 
+def check_not_in_format_2(records: Iterable[dict[str, Any]], protocol: str) -> None:
+    """Format 2's `frame_step` skipped no B-scan that was a file of its own."""
+    if any(x["fit"]["protocol"] == protocol and "device" not in x for x in records):
+        raise InputError(
+            f"The earlier fits of {protocol} used every single B-scan in spite of data.frame_step, "
+            "and new fits would not. Use a new --out."
+        )
+
+
 def set_aside(study: Path, names: Collection[str]) -> None:
     """Keep a copy of these results. Format 2 has no record of which ones the user has edited."""
     for name in names:

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -54,6 +55,7 @@ def test_notes_and_tensorboard(study):
     notes = study.metrics.groupby("method")["note"].first()
     assert "separability J" in notes["morphology"]
     assert "for lack of raw fringes" in notes["scores"]
+    assert "AUC on held-out training patients" in notes["scores"]
     tags = EventAccumulator(str(next(study.path.glob("fits/*/*/dft/fold0")))).Reload().Tags()
     assert "test/volume_auc" in tags["scalars"]
 
@@ -131,6 +133,30 @@ def test_degenerate_scans_are_scored_or_counted(tmp_path, method):
     assert np.isfinite(features_of(study, method)).all(axis=None)
 
 
+def test_scores_tiles_are_the_same_tissue_at_any_pixel_size(tmp_path):
+    coarse = [striped(20 * (seed % 2), seed) for seed in range(12)]
+    tables = []
+    for zoom in (1, 2):
+        images = [image.repeat(zoom, axis=0).repeat(zoom, axis=1) for image in coarse]
+        file = write_data(tmp_path / f"data{zoom}", images, list("ab" * 6))
+        pd.read_csv(file).assign(axial_um=5 / zoom, lateral_um=5 / zoom).to_csv(file, index=False)
+        study = train(file, tmp_path / f"study{zoom}", "scores", "data.surface.rule=otsu", "name=x")
+        tables.append(features_of(study, "x"))
+    pd.testing.assert_frame_equal(*tables)
+
+
+def test_garcia_allende_uses_the_shared_surface_outside_its_preset(tmp_path):
+    """The paper's rule takes the brightest layer for the surface."""
+    images = [tissue((160, 120), seed=seed) for seed in range(12)]
+    for image in images:
+        image[100:115] = 255
+    table, areas = write_data(tmp_path / "data", images, list("ab" * 6)), []
+    for name, preset in (("usual", []), ("preset", ["experiment=garcia_allende2011"])):
+        study = train(table, tmp_path / name, "morphology", *preset)
+        areas.append(features_of(study, "morphology").filter(like="area").sum(axis=1).mean())
+    assert areas == pytest.approx([130 / 160, 60 / 160], abs=0.02)
+
+
 def test_contours_follows_the_pixel_size_and_bit_depth(tmp_path):
     coarse = [striped(20 * (seed % 2), seed) for seed in range(12)]
     fine = [image.repeat(2, axis=0).astype(np.uint16) * 16 for image in coarse]
@@ -155,7 +181,7 @@ def test_fringes_bring_all_five_families_and_sections_get_their_own_fit(tmp_path
         "fractal": 360,
         "dispersion": 10,
     }
-    assert set(study.metrics["note"]) == {""}
+    assert "fringes" not in study.metrics["note"][0]
     assert study.metrics.query("level == 'bscan' and metric == 'auc'")["value"].item() > 0.7
     key = ["patient", "volume"]
     volumes = study.group_predictions.query("level == 'volume'").set_index(key)["p_tumour"]
@@ -174,3 +200,13 @@ def test_presets_join_a_study_and_mark_leaks(study, phantom, tmp_path, paper, le
         assert set(own["leaky"]) == {leaky}
     assert len(own) == tested
     assert set(own["threshold"]) == {0.5}
+
+
+def test_a_preset_is_reported_at_its_papers_level_with_its_histograms(phantom, tmp_path, pages):
+    for settings, unit in (([], "volume"), (["report_level=bscan"], "B-scan")):
+        octdl.train(phantom, tmp_path, ["experiment=photiou2025", *settings])
+        assert f"judged per {unit}" in (tmp_path / "report.html").read_text("utf-8")
+    assert len(list(tmp_path.glob("report_figures/*-histograms-scores.*"))) == 2
+    fits = [json.loads(x.read_text())["histograms"] for x in tmp_path.rglob("explanation.json")]
+    counts = np.sum([fit["GLCM, for tumour"] for fit in fits], axis=(0, 2))
+    assert counts.tolist() == octdl.Study(tmp_path).predictions.groupby("label").size().tolist()

@@ -1,0 +1,4 @@
+# @package _global_
+# The paper's recipe, which every experiment preset gives this method.
+method:
+  band_px: 30
