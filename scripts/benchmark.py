@@ -4,9 +4,7 @@ Every side is a fresh process, timed from its start to its end. A study has five
 sides have the same network, folds, batch size and epochs, with no pretrained weights and no
 test-time augmentation.
 
-With --accelerator cuda, the default is the two studies against the expert. A side then takes about
-4,000 steps of resnet and 900 of xception, which is under ten minutes in all unless a step takes
-over 25 and 150 ms.
+With --accelerator cuda, the default is the two studies against the expert, on more scans and epochs.
 """
 
 import argparse

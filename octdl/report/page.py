@@ -49,6 +49,7 @@ def write_page(results: Results, codes: Codes, folder: Path) -> None:
         reasons=_reasons(results.left_out, codes),
         described=list({run.name: run for x in sections for run in x.runs}.values()),
         recipes=list({(run.name, str(run.settings)): run for run in results.runs}.values()),
+        unshrunk=[x for x in results.runs if not x.settings.get("method.shrink_threshold", True)],
         versions=_versions(results.runs),
         hardware=_hardware(results.runs),
     )

@@ -16,7 +16,6 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 from octdl.errors import InputError
 from octdl.evaluation.metrics import metrics_by_group
 from octdl.evaluation.outcomes import Outcomes
-from octdl.training.cuda_graphs import Replayer
 from octdl.training.seen import SeenScans
 
 _Batch = tuple[Any, Tensor]
@@ -31,8 +30,6 @@ class OCTClassifier(LightningModule):
     """
 
     class_weights: Tensor | None
-    replayer: Replayer | None = None
-    """Set by the callback `CudaGraphs`."""
 
     def __init__(
         self,
@@ -83,7 +80,6 @@ class OCTClassifier(LightningModule):
         self.register_buffer("class_weights", tensor, persistent=False)
         self._seen = SeenScans(network)
         self._outputs: list[tuple[Tensor, Tensor]] = []
-        self._gradients: list[tuple[Tensor, Tensor | None]] = []
 
     def forward(self, images: Any) -> Tensor:
         logits = self.network(images)
@@ -95,24 +91,12 @@ class OCTClassifier(LightningModule):
         return logits
 
     def training_step(self, batch: _Batch, batch_idx: int) -> Tensor:
-        if self.replayer:
-            loss, self._gradients = self.replayer(self._loss_and_gradients, batch)
-            penalised = loss
-        else:
-            loss, penalised = self._losses(batch)
+        loss, penalised = self._losses(batch)
         self.log("train/loss", loss, on_step=False, on_epoch=True, batch_size=len(batch[1]))
         return penalised
 
-    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
-        if not self.replayer:
-            super().backward(loss, *args, **kwargs)
-        for parameter, gradient in self._gradients:
-            parameter.grad = gradient
-        self._gradients = []
-
     def validation_step(self, batch: _Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        logits = self.replayer(self.forward, batch[0]).clone() if self.replayer else self(batch[0])
-        self._outputs.append((logits.float(), batch[1]))
+        self._outputs.append((self(batch[0]).float(), batch[1]))
 
     def test_step(self, batch: _Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.validation_step(batch, batch_idx)
@@ -199,13 +183,6 @@ class OCTClassifier(LightningModule):
         if self._make_optimizer and (l2 := self.hparams["l2"]):
             return loss, loss + l2 * sum(x.square().sum() for x in self.parameters() if x.ndim > 1)
         return loss, loss
-
-    def _loss_and_gradients(self, batch: _Batch) -> tuple[Tensor, list[tuple[Tensor, Any]]]:
-        self.zero_grad()
-        loss, penalised = self._losses(batch)
-        with torch.autocast(self.device.type, enabled=False):
-            penalised.backward()
-        return loss.detach(), [(x, x.grad) for x in self.parameters()]
 
     def _log_metrics(self, stage: str) -> float:
         """Log figures per ROI, and return the cross-entropy in which all classes count equally."""

@@ -80,7 +80,7 @@ def test_the_saratxaga_preset_applies_its_threshold_as_found(phantom, tmp_path, 
     found = best_threshold(val["p1"].to_numpy(), diseased, 1 / np.bincount(diseased)[diseased * 1])
     np.testing.assert_allclose(rows["threshold"], found)
     assert study.table("inflation").empty  # the recipes differ too, not only the splits
-    assert "applied as found" in (tmp_path / "report.html").read_text("utf-8")
+    assert "except for xception in area_holdout3" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_augmentation_is_reported_fold_by_fold_at_a_chosen_level(phantom, tmp_path, pages):
