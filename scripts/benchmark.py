@@ -4,7 +4,7 @@ Every side is a fresh process, timed from its start to its end. A study has five
 sides have the same network, folds, batch size and epochs, with no pretrained weights and no
 test-time augmentation.
 
-With --accelerator cuda, the default is the two studies against the expert, on more scans and epochs.
+With --accelerator cuda, the default is the two studies against the expert, on more scans.
 """
 
 import argparse

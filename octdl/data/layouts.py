@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from scipy.ndimage import minimum_filter1d
 
 from octdl.data.scans.bscan import Bscan, sample_of
-from octdl.data.scans.extent import in_px, median_pixel_um, signal_depth_px
+from octdl.data.scans.extent import median_pixel_um, signal_depth_px
 from octdl.errors import InputError
 from octdl.imaging import outlines, rois
 from octdl.imaging.rois import Roi
@@ -102,6 +102,18 @@ class Layout(Settings):
         edges = list(map(outline, self.rois(scan, black)))
         return outlines.Outlines(outlines.along(scan.surface()), edges)
 
+    def _in_px(self, side: str, pixel_um: float | None, papers_px: int) -> int:
+        """Convert a side in µm. Without a pixel size, only the paper's length can be had."""
+        length_um = getattr(self, key := f"{side}_um")
+        if pixel_um:
+            return int(np.clip(round(length_um / pixel_um), 1, 8192))
+        if length_um != type(self).model_fields[key].default:
+            raise InputError(
+                f"method.roi.{key} needs the pixel size, which the scans lack. Give the table the "
+                f"columns axial_um and lateral_um, or set method.roi.{side}_px."
+            )
+        return papers_px
+
     def _narrowed(self, width: int, size: float) -> int:
         return max(round(width * (1 - size * (1 - self.min_width_share))), 1)
 
@@ -156,9 +168,9 @@ class Window(Layout):
 
     def candidates(self, scans: Sequence[Bscan]) -> list[Layout]:
         axial_um, lateral_um = median_pixel_um(scans)
-        width_px = self.width_px or in_px(self.width_um, lateral_um, _WINDOW_PX[1])
+        width_px = self.width_px or self._in_px("width", lateral_um, _WINDOW_PX[1])
         sides = {
-            "depth_px": self.depth_px or in_px(self.depth_um, axial_um, _WINDOW_PX[0]),
+            "depth_px": self.depth_px or self._in_px("depth", axial_um, _WINDOW_PX[0]),
             "width_px": min(width_px, self.max_width_px or width_px),
         }
         return [self.model_copy(update=sides)]
@@ -198,7 +210,7 @@ class Strips(Layout):
                 np.median([scan.width for scan in scans]) * lateral_um / x for x in _STRIP_WIDTHS_UM
             )
             count = max(round(np.clip(count, fewest, most)), 1)
-        depth_px = self.depth_px or in_px(self.depth_um, axial_um, _STRIP_DEPTH_PX)
+        depth_px = self.depth_px or self._in_px("depth", axial_um, _STRIP_DEPTH_PX)
         return [self.model_copy(update={"count": self.count or count, "depth_px": depth_px})]
 
     def rois(self, scan: Bscan, black: float) -> list[Roi]:

@@ -28,9 +28,13 @@ def write_page(results: Results, codes: Codes, folder: Path) -> None:
     protocols = dict.fromkeys(run.protocol for run in results.runs)
     sections = [Section(results, protocol) for protocol in protocols]
     sections.sort(key=lambda section: (section.leaky, -len(section.runs)))
-    # A leaky split gets no figures if all its methods were also run on a split without leakage.
-    leak_free = {run.name for run in results.runs if not run.leaky}
-    main = [x for x in sections if not x.leaky or any(run.name not in leak_free for run in x.runs)]
+    # A leaky split gets no figures if it only repeats another's methods, as a leak check does.
+    leak_free = [(run.name, run.settings) for run in results.runs if not run.leaky]
+    main = [
+        x
+        for x in sections
+        if not x.leaky or any((y.name, y.settings) not in leak_free for y in x.runs)
+    ]
     with house_style():
         illustrated = {
             section.protocol: _illustrations(section, codes, folder / "report_figures")

@@ -1,5 +1,6 @@
 """One protocol's part of the results, and its tables."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -91,7 +92,13 @@ class Section:
         run, by = self._runs[0], self.protocol.partition("_")[0]
         text = _SCHEMES[self.scheme].format(folds=run.folds_per_seed, by=UNITS[by])
         tested = self.results.scans["scanner"][run.levels["bscan"].test.outcomes.unit]
-        return f"{text}, tested on {tested.iloc[0]}" if "_on_" in self.protocol else text
+        text += f", tested on {tested.iloc[0]}" if "_on_" in self.protocol else ""
+        step = re.search(r"_step(\d+)$", self.protocol)
+        return f"{text}, with one B-scan in {step[1]}" if step else text
+
+    @property
+    def has_validation(self) -> bool:
+        return any(len(run.levels["bscan"].validation.outcomes) for run in self._runs)
 
     @property
     def drawn(self) -> list[Run]:
@@ -235,10 +242,11 @@ class Section:
         return Table.of(rows, names=2)
 
     def subgroup_tables(self) -> Iterator[tuple[str, str, Table]]:
-        """Yield each subgroup column's title, unit and table, at the highest level that it has."""
+        """Yield each subgroup column's title, unit and table, at the section's level or below."""
         subgroups = self.rows("subgroups", level=None)
         for column, rows in subgroups.groupby("column", sort=False) if len(subgroups) else ():
-            level = [level for level in UNITS if level in set(rows["level"])][-1]
+            allowed = LEVELS[: LEVELS.index(self.level) + 1]
+            level = [level for level in allowed if level in set(rows["level"])][-1]
             table = []
             for (method, name), group in rows[rows["level"] == level].groupby(["method", "shown"]):
                 metrics = by_metric(group)

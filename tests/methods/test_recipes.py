@@ -32,6 +32,11 @@ def test_rois_have_the_papers_sizes_in_millimetres(tmp_path, width_px, sizes_um,
     assert ((found.depth_px, found.width_px), (cut.depth_px, cut.count)) == (window, strips)
 
 
+def test_a_size_of_ones_own_in_micrometres_needs_the_pixel_size(tmp_path):
+    with pytest.raises(octdl.InputError, match="width_um needs the pixel size"):
+        Window(width_um=300).candidates(scans_of(tmp_path, tissue()))
+
+
 def test_a_scan_as_wide_as_the_window_gets_fresh_crops_except_in_the_preset(tmp_path):
     scans = scans_of(tmp_path, tissue((300, 512)))
     for preset, count in (([], 20), (["experiment=saratxaga2021"], 1)):
@@ -80,7 +85,9 @@ def test_the_saratxaga_preset_applies_its_threshold_as_found(phantom, tmp_path, 
     found = best_threshold(val["p1"].to_numpy(), diseased, 1 / np.bincount(diseased)[diseased * 1])
     np.testing.assert_allclose(rows["threshold"], found)
     assert study.table("inflation").empty  # the recipes differ too, not only the splits
-    assert "except for xception in area_holdout3" in (tmp_path / "report.html").read_text("utf-8")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "except for xception in area_holdout3" in page
+    assert page.count("With and without test-time augmentation") == 2
 
 
 def test_augmentation_is_reported_fold_by_fold_at_a_chosen_level(phantom, tmp_path, pages):

@@ -18,10 +18,6 @@ def median_pixel_um(scans: Sequence[Bscan]) -> list[float | None]:
     return [float(np.median(known)) if (known := list(filter(None, x))) else None for x in sizes]
 
 
-def in_px(length_um: float, pixel_um: float | None, otherwise_px: int) -> int:
-    return int(np.clip(round(length_um / pixel_um), 1, 8192)) if pixel_um else otherwise_px
-
-
 def signal_depth_px(scans: Sequence[Bscan], air_share: float = 0) -> int:
     """Return a round depth that holds the signal, with `air_share` of it above the surface."""
     wanted = _fading_depth_px(sample_of(scans)) / (1 - air_share)

@@ -55,7 +55,8 @@ class SplitSettings(Settings):
         if not (on_scanner := scans["scanner"].map(identity) == identity(scanner)).any():
             raise InputError(
                 f"split.test_scanner={self.test_scanner} is not in the scanner column, which has: "
-                f"{', '.join(scans['scanner'].unique()) or 'nothing'}."
+                f"{', '.join(scans['scanner'].unique()) or 'nothing'}. Name the scanner to test "
+                "on with split.test_scanner=NAME."
             )
         return on_scanner
 
@@ -205,7 +206,9 @@ def check_splits(
             _check_links(split.set_index("group")["role"], links, f"The study's fold {fold}")
         for role in ROLES if settings.val_fraction else ("train", "test"):
             if role not in set(split["role"]):
-                raise InputError(f"{too_few}: fold {fold} has none for {role}.")
+                advice = " A handcrafted method can do without: split.val_fraction=0."
+                problem = f"{too_few}: fold {fold} has none for {role}."
+                raise InputError(problem + advice if role == "val" else problem)
         training = members["group"].isin(split["group"][split["role"] == "train"])
         if missing := sorted(set(members["label"]) - set(members["label"][training])):
             raise InputError(f"{too_few}: fold {fold} has none of class {missing[0]} to train on.")

@@ -98,7 +98,8 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
     def scores_of(self, features: pd.DataFrame) -> Scores:
         """Score each row, with the family scores of every contrast as its evidence."""
         if features.shape[1] != len(self.model["mean"]):
-            raise InputError("This model and the scan differ in whether they have raw fringes.")
+            kind = "raw fringes" if features.shape[1] < len(self.model["mean"]) else "images"
+            raise InputError(f"This model was trained on {kind}, and can score only those.")
         standardised = (features.to_numpy() - self.model["mean"]) / self.model["sd"]
         models = (strip_prefix(c, self.model) for c in self.model["classes"].tolist())
         evidence = np.hstack([standardised[:, x["features"]] @ x["weights"] for x in models])
@@ -128,6 +129,7 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
                 ("held_out_auc", "held-out training patients"),
             )
         }
+        remarks = {key: value for key, value in remarks.items() if not pd.isna(value)}
         if self._first_contrast()["weights"].shape[1] == _IMAGE_FAMILIES:
             remarks["feature families"] = (
                 "intensity, GLCM and fractal only, for lack of raw fringes"
@@ -200,7 +202,8 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
             # Plain accuracy would never call a class that is small beside all the others.
             counts = balance_classes(np.ones(len(y)), y) if data.classes[2:] else np.ones(len(y))
             fitted = discriminant.fit_polynomial(scores, y, counts, degree, settings.ridge)
-            return fitted | {"held_out_auc": np.array(area)}
+            is_held_out = not any((learn & held).any() for learn, held in folds)
+            return fitted | {"held_out_auc": np.array(area if is_held_out else np.nan)}
 
         held_out = np.column_stack(in_parallel(fit_family, range(weights.shape[1])))
         used = np.flatnonzero(weights.any(axis=1))

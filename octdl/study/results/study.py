@@ -134,6 +134,7 @@ def write_results(
 
     if not (runs := [run for run in runs if run.levels]):
         raise InputError("Every test scan so far is blank, without tissue or too small to score.")
+    level = level and level.lower().replace("-", "")  # as the page spells B-scan
     if level and level not in (levels := dict.fromkeys(x for run in runs for x in run.levels)):
         raise InputError(f"There are no results per {level}. Choose one of: {', '.join(levels)}.")
     named = pd.concat([cohort.scans, cohort.left_out[cohort.left_out["patient"] != ""]])

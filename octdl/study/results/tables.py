@@ -85,7 +85,7 @@ def inflation_table(metrics: pd.DataFrame, runs: Sequence[Run]) -> pd.DataFrame:
     """
     parts, recipes = (
         [],
-        {(x.name, x.protocol): x.settings | {"data.surface.rule": ""} for x in runs},
+        {(x.name, x.protocol): x.settings for x in runs},
     )
     for (method, protocol), leaky in metrics[metrics["leaky"]].groupby(["method", "protocol"]):
         alike = [

@@ -79,7 +79,7 @@ def _continuing_format_2(jobs: Sequence[Job], study: StudyFolder) -> list[Job]:
             if fit.settings["method"] == job.identity["method"] and added.isdisjoint(fit.settings):
                 earlier[name] = fit
     for name in earlier:
-        say(f"{name} keeps an earlier version's defaults. For today's, add name=NAME.")
+        say(f"{name} keeps an earlier version's settings. For today's defaults, add name=NAME.")
     return [job.continuing(earlier[job.name]) if job.name in earlier else job for job in jobs]
 
 

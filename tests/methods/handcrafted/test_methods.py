@@ -210,3 +210,10 @@ def test_a_preset_is_reported_at_its_papers_level_with_its_histograms(phantom, t
     fits = [json.loads(x.read_text())["histograms"] for x in tmp_path.rglob("explanation.json")]
     counts = np.sum([fit["GLCM, for tumour"] for fit in fits], axis=(0, 2))
     assert counts.tolist() == octdl.Study(tmp_path).predictions.groupby("label").size().tolist()
+
+
+def test_scores_claims_no_held_out_patients_if_a_class_has_only_one(tmp_path):
+    table = write_data(tmp_path / "data", [tissue(seed=seed) for seed in range(4)], list("abab"))
+    study = train(table, tmp_path / "study", "scores", "split.folds=2", "split.val_fraction=0")
+    assert "AUC on training scans" in (note := study.metrics["note"][0])
+    assert "held-out" not in note
