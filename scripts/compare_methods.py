@@ -70,8 +70,9 @@ def main():
         figures = (own.estimates[key].with_interval() for key in keys)
         cells = ["{value:.3f} ({low:.2f}–{high:.2f})".format(**figure) for figure in figures]
         cells += [f"{measure(own.outcomes):.3f}" for measure in (calibration_error, log_loss)]
-        pair = comparison_table({"auto": methods["auto"], "other": own}, "bscan")
-        cells += [f"{pair['p'][0]:.2g}" * (name != "auto")]
+        if name != "auto" and "auto" in methods:
+            pair = comparison_table({"auto": methods["auto"], "other": own}, "bscan")
+            cells += [f"{pair['p'][0]:.2g}"]
         print(f"| `{name}` | {len(set(own.outcomes.seed))} |", " | ".join(cells), "|")
 
 
