@@ -55,7 +55,8 @@ def main() -> None:
     command, *arguments = sys.argv[1:]
     install()
     if command == "test":
-        run("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *arguments)
+        by_file = "--dist=loadfile", "--no-loadscope-reorder"
+        run("pytest", "--numprocesses=auto", "--maxprocesses=4", *by_file, *arguments)
     elif command == "lint":
         run("ruff", "check", ".")
         run("ruff", "format", "--check", ".")

@@ -18,6 +18,11 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that no worker is left running one of them alone."""
+    items.sort(key=lambda item: item.path.stem not in ("test_package", "test_docs", "test_leakage"))
+
+
 @pytest.fixture(scope="session")
 def phantom(tmp_path_factory):
     """The label table of 12 small patients. Tests must not change it or its scans."""
