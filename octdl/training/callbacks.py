@@ -41,7 +41,10 @@ class LastEpoch(ModelCheckpoint):
 
 
 class Patience(EarlyStopping):
-    """Stops after `epochs` without a lower `val/loss`, of which the `idle_epochs` do not count."""
+    """Stops after `epochs` without a lower `val/loss`, of which the `idle_epochs` do not count.
+
+    As a plain `EarlyStopping`, Lightning would refuse it beside a user's callback of that class.
+    """
 
     def __init__(self, epochs: int, idle_epochs: int = 0) -> None:
         super().__init__("val/loss", patience=epochs, strict=False)

@@ -56,11 +56,15 @@ class GarciaAllende(HandcraftedMethod[GarciaAllendeSettings]):
         denoise = settings.denoise and not self.is_first_revision
         tissue = flattened_tissue(pixels, **self._preprocessing(scan), denoise=denoise)
         roi = tissue[: settings.texture_rows]
-        # A mass of zeros would be a region of its own, and would tie the starting centres.
-        signal = np.where(tissue == 0, np.nan, tissue) if denoise else tissue
-        area_px = None if self.is_first_revision else int((~np.isnan(pixels)).sum())
+
+        def morphology() -> pd.Series:
+            # A mass of zeros would be a region of its own, and would tie the starting centres.
+            signal = np.where(tissue == 0, np.nan, tissue) if denoise else tissue
+            area_px = None if self.is_first_revision else int((~np.isnan(pixels)).sum())
+            return feature.morphology(signal, settings.regions, area_px)
+
         compute = {
-            "morphology": lambda: feature.morphology(signal, settings.regions, area_px),
+            "morphology": morphology,
             "dft": lambda: feature.dft(roi),
             "csac": lambda: feature.csac(roi),
             "sgldm": lambda: feature.sgldm(roi, settings.levels),
@@ -115,10 +119,8 @@ def nearest_distances(
     model: Arrays, features: np.ndarray, count: int = 1, distance: Distance = "mahalanobis"
 ) -> np.ndarray:
     """Return the distances `[row, class, rank]` to each class's nearest training scans."""
-    points, norm = (
-        (features - model["mean"]) @ model["whitening"],
-        1 if distance == "cityblock" else 2,
-    )
+    points = (features - model["mean"]) @ model["whitening"]
+    norm = 1 if distance == "cityblock" else 2
     ranks = range(1, min(count, max(len(model["labels"]) // 2, 1)) + 1)
     trees = (KDTree(model["points"][model["labels"] == c]) for c in np.unique(model["labels"]))
     return np.stack([tree.query(points, ranks, p=norm, workers=-1)[0] for tree in trees], axis=1)

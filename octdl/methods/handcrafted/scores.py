@@ -30,6 +30,10 @@ _FAMILIES = "Intensity", "GLCM", "Fractal", "Spectral", "Dispersion"
 _IMAGE_FAMILIES = 3
 _SPECTRAL_ROWS = 3, 105  # the fewest that show a spectrum, and the most that its samples resolve
 _MAPPED_FEATURES = 4
+_AUC_TITLES = {
+    "training_auc": "AUC on training scans",
+    "held_out_auc": "AUC on held-out training patients",
+}
 
 
 class ScoresSettings(Settings):
@@ -120,16 +124,11 @@ class FamilyScores(HandcraftedMethod[ScoresSettings]):
         return {name: maps[name] for name in by_map.filter(maps).nlargest(_MAPPED_FEATURES).index}
 
     def remarks(self) -> dict[str, float | str]:
-        remarks: dict[str, float | str] = {
-            f"AUC on {where}": float(
-                np.mean([self.model[f"{c}/bscan/{key}"] for c in self.model["classes"]])
-            )
-            for key, where in (
-                ("training_auc", "training scans"),
-                ("held_out_auc", "held-out training patients"),
-            )
-        }
-        remarks = {key: value for key, value in remarks.items() if not pd.isna(value)}
+        remarks: dict[str, float | str] = {}
+        for key, title in _AUC_TITLES.items():
+            area = np.mean([self.model[f"{c}/bscan/{key}"] for c in self.model["classes"]])
+            if not np.isnan(area):
+                remarks[title] = float(area)
         if self._first_contrast()["weights"].shape[1] == _IMAGE_FAMILIES:
             remarks["feature families"] = (
                 "intensity, GLCM and fractal only, for lack of raw fringes"

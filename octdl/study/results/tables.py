@@ -83,18 +83,11 @@ def inflation_table(metrics: pd.DataFrame, runs: Sequence[Run]) -> pd.DataFrame:
 
     A preset's recipe makes it another method, since the split is then not the only difference.
     """
-    parts, recipes = (
-        [],
-        {(x.name, x.protocol): x.settings for x in runs},
-    )
+    parts, settings = [], {(run.name, run.protocol): run.settings for run in runs}
     for (method, protocol), leaky in metrics[metrics["leaky"]].groupby(["method", "protocol"]):
-        alike = [
-            x
-            for name, x in recipes
-            if name == method and recipes[name, x] == recipes[method, protocol]
-        ]
-        honest = metrics[(metrics["method"] == method) & ~metrics["leaky"]]
-        honest = honest[honest["protocol"].isin(alike)]
+        own = method, settings[method, protocol]
+        alike = [run.protocol for run in runs if (run.name, run.settings) == own and not run.leaky]
+        honest = metrics[(metrics["method"] == method) & metrics["protocol"].isin(alike)]
         if len(honest):
             words = set(str(protocol).split("_"))
             twin = min(honest["protocol"], key=lambda name: len(words ^ set(name.split("_"))))

@@ -139,7 +139,7 @@ class Fitter:
             repr([settings.augment, fit.settings.get("training_code")]),
         )
         self.method.fit(data, context)
-        tables = []
+        tables, parts = [], {}
         for role, side, score, start in (
             ("val", val, self.method.score_validation, _TRAINING_SHARE),
             ("test", test, self.method.score, (1 + _TRAINING_SHARE) / 2),
@@ -152,10 +152,10 @@ class Fitter:
             tables += [
                 table.assign(role=role) for table in score_tables(self.method, scores, units)
             ]
-        parts = self.method.partial_scores(scores) if test.scans else {}
-        return pd.concat(tables, ignore_index=True), histograms_of(
-            parts, test.labels, len(self.classes)
-        )
+            if role == "test":
+                parts = self.method.partial_scores(scores)
+        histograms = histograms_of(parts, test.labels, len(self.classes))
+        return pd.concat(tables, ignore_index=True), histograms
 
     def _test_metrics(self, decided: pd.DataFrame) -> dict[str, float]:
         """Compute this fold's figures, for the loggers."""
