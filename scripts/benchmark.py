@@ -25,7 +25,8 @@ import pandas as pd
 from PIL import Image
 
 import octdl
-from octdl.data.scans.store import Store, SurfaceSettings
+from octdl.data.scans.store import Store
+from octdl.data.scans.surfaces import SurfaceSettings
 from octdl.data.simulate import simulate
 from octdl.io.settings import ReaderSettings
 

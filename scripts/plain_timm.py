@@ -22,6 +22,8 @@ from torch.nn.functional import cross_entropy
 
 RESNET, DINO = "resnet18.a1_in1k", "vit_small_patch14_dinov2.lvd142m"
 EPOCHS, BATCH = 10, 32
+# Without hardware for it, bf16 is emulated and slower than float32.
+HAS_BF16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def load(files):
@@ -34,7 +36,7 @@ def load(files):
 @torch.inference_mode()
 def outputs(network, images):
     network.eval()
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BF16):
         return torch.cat([network(batch) for batch in images.split(BATCH)]).float()
 
 
@@ -62,7 +64,7 @@ def fine_tuned(name, images, labels):
             for rows in train[torch.randperm(len(train))].tensor_split(steps // EPOCHS):
                 flip = torch.rand(len(rows), 1, 1, 1) < 0.5
                 batch = torch.where(flip, images[rows].flip(-1), images[rows])
-                with torch.autocast("cpu", torch.bfloat16):
+                with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BF16):
                     logits = network(batch.contiguous(memory_format=torch.channels_last))
                 optimizer.zero_grad()
                 cross_entropy(logits.float(), labels[rows], 1 / counts).backward()

@@ -8,7 +8,7 @@ method:
   neighbours: 5           # of ADASYN
   kept_share: 0.15        # of each vector's predictor score, in MRMR's order
   degree: 5               # of the polynomial, at most
-  ridge: 1.0e-3           # added to the within-class covariance
+  ridge: 1.0              # added to the within-class covariance of the standardised features
 
 data:
   surface:

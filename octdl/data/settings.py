@@ -9,7 +9,7 @@ from octdl.data.labels.disease import Positive
 from octdl.data.labels.source import Source
 from octdl.data.labels.spelling import identity
 from octdl.data.labels.table import LabelTable, read_label_table
-from octdl.data.scans.store import SurfaceSettings
+from octdl.data.scans.surfaces import SurfaceSettings
 from octdl.errors import InputError
 from octdl.files import numeric_order
 from octdl.io.settings import AxialUm, LateralUm, ReaderSettings

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from octdl.checksums import has_digest
 from octdl.data.labels.disease import Positive
 from octdl.data.scans.profile import ScanProfile
-from octdl.data.scans.store import SurfaceSettings
+from octdl.data.scans.surfaces import SurfaceSettings
 from octdl.errors import DamagedFileError, InputError, first_line
 from octdl.files import digest_of_value, read_json
 from octdl.io.settings import ReaderSettings

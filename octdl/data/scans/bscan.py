@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from octdl.data.scans.store import StoredVolume, SurfaceSettings
+from octdl.data.scans.store import StoredVolume
+from octdl.data.scans.surfaces import SurfaceSettings
 from octdl.errors import InputError
 from octdl.evaluation.aggregation import has_one_label
 from octdl.files import digest_of_value

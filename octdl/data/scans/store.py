@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
 
 from octdl.checksums import is_whole_array, write_array
 from octdl.code_digests import digest_of_octdl
+from octdl.data.scans.surfaces import SurfaceSettings
 from octdl.errors import InputError
 from octdl.files import (
     digest_of_file,
@@ -30,40 +30,22 @@ from octdl.files import (
     write_text,
 )
 from octdl.imaging.intensity import with_finite_values, without_hot_pixels
-from octdl.imaging.otsu import surface_of, tissue_mask
 from octdl.imaging.polar import looks_circular
 from octdl.imaging.quality import QUALITY, looks_upside_down, quality
 from octdl.imaging.resampling import resample_frames
-from octdl.imaging.surface import Surface, shows_tissue, trace_surface
+from octdl.imaging.surface import shows_tissue, trace_surface
 from octdl.io.readers import Scan, files_of, read_scan
 from octdl.io.settings import ReaderSettings
 from octdl.io.volume import Volume, check_size
 from octdl.progress import in_parallel
 from octdl.scratch import scratch_for_scans
-from octdl.settings import Settings
 
 CACHE_TAG = "CACHEDIR.TAG"
 """Marks the folder as a cache, for backup programs and for octdl's search for scans."""
 
 _TAG_SIGNATURE = "Signature: 8a477f597d28d172789f06886806bc55\n"
 _Request = tuple[Scan, ReaderSettings]
-_CODE = ("io/*.py", "imaging/*.py", "data/scans/store.py")
-
-
-class SurfaceSettings(Settings):
-    rule: Literal["path", "otsu"] = "path"
-    smooth_px: PositiveInt = 21
-    opening_px: PositiveInt = 1
-    min_object_px: NonNegativeInt = 500
-    median_px: PositiveInt = 69
-
-    def find(self, bscan: np.ndarray, traced: Surface | None = None) -> tuple[np.ndarray, bool]:
-        """Return the surface by this rule, and whether there is tissue. `traced` saves work."""
-        if self.rule == "otsu":
-            mask = tissue_mask(bscan, **self.model_dump(exclude={"rule", "median_px"}))
-            return surface_of(mask, self.median_px), bool(mask.any())
-        traced = traced or trace_surface(bscan)
-        return traced.rows, not np.isnan(traced.support)
+_CODE = ("io/*.py", "imaging/*.py", "data/scans/store.py", "data/scans/surfaces.py")
 
 
 @dataclass(frozen=True, kw_only=True)

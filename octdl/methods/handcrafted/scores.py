@@ -43,7 +43,7 @@ class ScoresSettings(Settings):
     neighbours: PositiveInt = 5
     kept_share: Annotated[float, Field(gt=0, le=1)] = 0.15
     degree: Annotated[int, Field(ge=1, le=10)] = 5
-    ridge: PositiveFloat = 1e-3
+    ridge: PositiveFloat = 1.0
 
 
 class FamilyScores(HandcraftedMethod[ScoresSettings]):
