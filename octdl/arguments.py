@@ -110,6 +110,8 @@ def make_parser() -> argparse.ArgumentParser:
             help=f"{meaning} (default: %(default)s)",
         )
     simulate.add_argument("--fringes", action="store_true", help="raw spectra instead of images")
+    layers = "epithelium", "coverslip", "film"
+    simulate.add_argument("--top-layer", choices=layers, help="what lies on the wall")
 
     inspect = command("inspect", "show what is in the data, and what is wrong with it", _DATA_HELP)
     _add_data_arguments(inspect, "DIR")

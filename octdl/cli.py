@@ -75,7 +75,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
     phantom = arguments.out / "phantom"
     if not (phantom / "labels.csv").exists():
-        simulate(phantom, **PHANTOM, fringes=False)
+        simulate(phantom, **PHANTOM, fringes=False, top_layer=None)
     _show(octdl.train(phantom, arguments.out, _DEMO_SETTINGS))
     print("These scans are simulated, so the figures say nothing about real tissue.")
 
@@ -83,7 +83,11 @@ def _demo(arguments: argparse.Namespace) -> None:
 def _simulate(arguments: argparse.Namespace) -> None:
     from octdl.data.simulate import simulate
 
-    print(simulate(arguments.folder, **_options(arguments, " ".join([*PHANTOM, "fringes"]))))
+    print(
+        simulate(
+            arguments.folder, **_options(arguments, " ".join([*PHANTOM, "fringes", "top_layer"]))
+        )
+    )
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

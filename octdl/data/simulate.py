@@ -11,6 +11,7 @@ import tifffile
 from octdl.errors import InputError
 from octdl.files import write_csv
 from octdl.imaging import phantom, phantom_fringes
+from octdl.imaging.phantom_layers import TOP_LAYERS
 from octdl.progress import in_parallel
 from octdl.scratch import scratch_folder
 
@@ -29,6 +30,7 @@ def simulate(
     width_px: int,
     seed: int,
     fringes: bool = False,
+    top_layer: str | None = None,
 ) -> Path:
     """Write `folder/scans` and `folder/labels.csv`, and return the latter."""
     if min(patients, frames) < 1 or min(depth_px, width_px) < _MIN_SIDE_PX or seed < 0:
@@ -52,6 +54,8 @@ def simulate(
             power, surface = phantom.backscatter(
                 patient, disorder, (frames, depth_px, width_px), rng
             )
+            if top_layer:
+                power, surface = TOP_LAYERS[top_layer](power, surface, patient.noise_db, rng)
             file_name = f"{name}_{label}.{'npz' if fringes else 'tif'}"
             if fringes:
                 spectra = phantom_fringes.simulate_fringes(

@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 
 from octdl.code_digests import digest_of_users_code
 from octdl.data.labels.disease import Positive
+from octdl.data.scans.surfaces import FORMAT_2_SURFACE
 from octdl.deploy.card import write_card
 from octdl.deploy.graph import write_graph
 from octdl.deploy.runtime import changes_scoring
@@ -145,7 +146,7 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
                 write_graph(graph)
     rows, description = folder.rows(), folder.description()
     write_json(draft / "seen.json", _seen(folder, rows, choice), indent=None)
-    data = folder.data_settings(config["data"]["surface"])
+    data = folder.data_settings(FORMAT_2_SURFACE | config["data"]["surface"])
     by_level = choice.tested.drop_duplicates(["level", "fold"]).groupby("level", observed=True)
     labels = folder.columns().get("label", rows["label"])
     manifest = Manifest(

@@ -10,6 +10,7 @@ from octdl.imaging.surface import Surface, trace_surface
 QUALITY = np.dtype(
     [
         ("support", "f4"),  # the share of columns with a clear surface
+        ("doubt", "f4"),  # the share under a layer that may be tissue or a cover
         ("saturated", "f4"),  # the share of the tissue's top rows at the highest value
         ("white", "f4"),  # the share of the frame that is white padding
         ("black", "f4"),  # the share of the frame that is black padding
@@ -41,6 +42,7 @@ def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
     air = pixels[inside[0] & inside[1] & (depth < -_AIR_GAP_ROWS)]
     return (
         support,
+        traced.doubt,
         np.mean(pixels[(depth >= 0) & (depth < _TISSUE_ROWS)] == high),
         *(1 - data.mean() for data in inside),
         *((air.mean(), air.std()) if air.size else (low, 0)),

@@ -6,24 +6,21 @@ The work is done on `blocks[block, row]`, the means of a few columns, with NaN f
 """
 
 import warnings
-from math import isnan
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from scipy import ndimage
 
+from octdl.imaging.dim_layers import Levels, over_dim_layers
 from octdl.imaging.intensity import with_finite_values
 from octdl.imaging.padding import data_rows, white_level, white_padding
+from octdl.imaging.paths import best_path, fitness_of
 
 _MAX_BLOCKS, _MIN_BLOCK_PX = 100, 4
 _MEDIAN_PX = 45  # anything half this many columns wide is a speck or a shadow
 _LINE_PX = 13  # anything with fewer rows is a coverslip, a sheath or a reflection
 _TOP_BAND_PX = 48  # this many top rows may hold the glare of zero delay
-_ABOVE_PX, _BELOW_PX, _EDGE_PX = 48.0, 16.0, 3.0  # the evidence for a row fades over these lengths
-_ABOVE_WEIGHT, _EDGE_WEIGHT = 0.7, 0.3  # the tissue below a row has a weight of 1
-_UNKNOWN_ABOVE = 0.3  # missing data above a row get this score, where air is -1 and tissue 1
-_STEP_COST = 0.03  # the path pays this per row that it rises or falls; a good block earns 1
 _AIR_ROWS, _TISSUE_ROWS = 120, 24  # the levels are measured this far above and below the path
 _THRESHOLD_SHARE = 0.3  # the threshold is nearer air than tissue, as a first layer may be faint
 _BLUR_PX, _EDGE_SHARE = 4, 0.75
@@ -44,6 +41,10 @@ class Surface(NamedTuple):
     """The share of columns with a clear surface, or NaN if there is no tissue."""
     step: float
     """The share of the tissue's brightness gained within a few rows, or 0 at the frame's top."""
+    bright_rows: np.ndarray
+    """The top of the bright tissue. `rows` lie above it where a dim layer covers it."""
+    doubt: float = 0
+    """The share of columns under a layer that may be either tissue or a cover."""
 
 
 def find_surface(bscan: np.ndarray) -> np.ndarray:
@@ -93,16 +94,23 @@ def trace_surface(bscan: np.ndarray) -> Surface:
     # If nothing is left without the padding, it was clipped air or saturated tissue.
     for limits in ((black, white_level(bscan.dtype, black, highest)), (np.nan, np.nan)):
         _average_blocks(pixels, *data_rows(pixels, *limits), block_px, blocks)
-        if surface := _trace_blocks(blocks):
-            path = ndimage.median_filter(surface.rows, _MEDIAN_PX // block_px | 1, mode="nearest")
-            centres = np.arange(len(path)) * block_px + (block_px - 1) / 2
-            rows = np.interp(np.arange(width), centres, path)
-            return surface._replace(rows=rows.round().astype(np.int32))
-    return Surface(np.zeros(width, np.int32), np.nan, 0.0)
+        tops = np.where(pixels[0, ::block_px] == black, np.float32(black), np.nan)
+        if surface := _trace_blocks(blocks, tops, _MEDIAN_PX // block_px | 1):
+            centres = np.arange(len(blocks)) * block_px + (block_px - 1) / 2
+            rows, bright_rows = (
+                np.interp(np.arange(width), centres, path).round().astype(np.int32)
+                for path in (surface.rows, surface.bright_rows)
+            )
+            return surface._replace(rows=rows, bright_rows=bright_rows)
+    return Surface(rows := np.zeros(width, np.int32), np.nan, 0.0, rows)
 
 
-def _trace_blocks(blocks: np.ndarray) -> Surface | None:
-    """Trace a path with rough air and tissue levels, then again with the levels around it."""
+def _trace_blocks(with_lines: np.ndarray, tops: np.ndarray, median_blocks: int) -> Surface | None:
+    """Trace a path with rough air and tissue levels, then again with the levels around it.
+
+    `tops` is the value of the black above each block's data, or NaN if there is none.
+    """
+    blocks = with_lines
     sample = blocks[:: -(-len(blocks) // 32)]
     steps = np.abs(sample[:, 3:] - sample[:, :-3])
     if np.isnan(steps).all():
@@ -118,7 +126,7 @@ def _trace_blocks(blocks: np.ndarray) -> Surface | None:
     margin = max((bright - dark) / 2, noise, (np.nanmax(blocks) - dark) / 1000)
     if not margin:
         return None
-    profile = _profile(rough := blocks[::2], _best_path(_fitness(rough, dark, margin)))
+    profile = _profile(rough := blocks[::2], best_path(fitness_of(rough, dark, margin)))
 
     above, below = (x[~np.isnan(x)] for x in (profile[: _AIR_ROWS - 2], profile[_AIR_ROWS:]))
     tissue = np.percentile(below, 75) if len(below) else dark
@@ -128,8 +136,8 @@ def _trace_blocks(blocks: np.ndarray) -> Surface | None:
         if tissue - air <= 2 * _NOISE_SDS * noise:
             return None
     margin = min(max(_THRESHOLD_SHARE * (tissue - air), _NOISE_SDS * noise), (tissue - air) / 2)
-    fitness = _fitness(blocks, air, margin)
-    path = _best_path(fitness)
+    fitness = fitness_of(blocks, air, margin)
+    path = best_path(fitness)
     support = np.mean(fitness[np.arange(len(path)), path] > _GOOD_FITNESS)
     # A low threshold meets a blurred edge early, so the path moves down to where it is steep.
     edge = _profile(blocks, path)[_AIR_ROWS - _BLUR_PX : _AIR_ROWS + _BLUR_PX]
@@ -137,7 +145,10 @@ def _trace_blocks(blocks: np.ndarray) -> Surface | None:
     above, below = edge[:_BLUR_PX], edge[_BLUR_PX:]
     step = (below.mean() - above.mean()) / (tissue - air) * (np.median(path) > _BLUR_PX)
     path = (path + np.argmax(below >= _EDGE_SHARE * below.max())).clip(max=blocks.shape[1] - 1)
-    return Surface(path, float(support), float(step))
+    path = ndimage.median_filter(path, median_blocks, mode="nearest")
+    levels = Levels(tissue, dark, noise)
+    lifted, doubt = over_dim_layers(with_lines, blocks, tops, path, levels, median_blocks)
+    return Surface(lifted, float(support), float(step), path, doubt)
 
 
 def _remove_thin_lines(blocks: np.ndarray) -> np.ndarray:
@@ -173,61 +184,3 @@ def _average_blocks(
                     total += pixels[row, column]
                     count += 1
             blocks[block, row] = total / count if count else np.nan
-
-
-def _fitness(blocks: np.ndarray, air: float, margin: float) -> np.ndarray:
-    """Score each row from -2 to 2 by how much more tissue lies below it than above it.
-
-    Tissue starts `margin` above `air`. Values are clipped at twice that, so bright lines gain
-    nothing.
-    """
-    tissue_score = ((blocks - np.float32(air + margin)) / np.float32(margin)).clip(-1, 1)
-    _contrast(tissue_score, fitness := np.zeros_like(tissue_score))
-    return fitness
-
-
-@njit(cache=True, nogil=True)
-def _contrast(tissue_score: np.ndarray, fitness: np.ndarray) -> None:
-    count, depth = tissue_score.shape
-    scale = 2 / (1 + _ABOVE_WEIGHT + 2 * _EDGE_WEIGHT)
-    for block in range(count):
-        far = near = _UNKNOWN_ABOVE
-        for row in range(depth):
-            fitness[block, row] -= scale * (_ABOVE_WEIGHT * far + _EDGE_WEIGHT * near)
-            value = _UNKNOWN_ABOVE if isnan(tissue_score[block, row]) else tissue_score[block, row]
-            far += (value - far) * (1 / _ABOVE_PX)
-            near += (value - near) * (1 / _EDGE_PX)
-        far = near = -1.0
-        for row in range(depth - 1, -1, -1):
-            value = -1.0 if isnan(tissue_score[block, row]) else tissue_score[block, row]
-            far += (value - far) * (1 / _BELOW_PX)
-            near += (value - near) * (1 / _EDGE_PX)
-            fitness[block, row] += scale * (far + _EDGE_WEIGHT * near)
-
-
-def _best_path(fitness: np.ndarray) -> np.ndarray:
-    """Return each block's row on the path with the highest total fitness, less step costs."""
-    totals, origins = np.zeros(fitness.shape[1]), np.empty(fitness.shape, np.int32)
-    _accumulate(fitness, totals, origins)
-    path = [totals.argmax()]
-    for origin in origins[:0:-1]:
-        path.append(origin[path[-1]])
-    return np.array(path[::-1])
-
-
-@njit(cache=True, nogil=True)
-def _accumulate(fitness: np.ndarray, totals: np.ndarray, origins: np.ndarray) -> None:
-    """Fill `totals` with the best score ending in each row, and `origins` with back pointers."""
-    count, depth = fitness.shape
-    for block in range(count):
-        best, origin = -np.inf, 0
-        for row in range(depth):
-            best -= _STEP_COST
-            if totals[row] >= best:
-                best, origin = totals[row], row
-            totals[row], origins[block, row] = best, origin
-        for row in range(depth - 1, -1, -1):
-            if totals[row] >= best:
-                best, origin = totals[row], origins[block, row]
-            totals[row], origins[block, row] = best + fitness[block, row], origin
-            best -= _STEP_COST

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from octdl.data.scans.bscan import Bscan
+from octdl.data.scans.surfaces import FORMAT_2_SURFACE
 from octdl.methods.scorer import Scorer, Scores
 from octdl.progress import ProgressCallback
-from octdl.settings import Settings
+from octdl.settings import Settings, flattened
 
 if TYPE_CHECKING:  # scoring with a handcrafted method needs no torch
     import torch
@@ -63,7 +64,7 @@ class Method[SettingsT: Settings](Scorer):
     revision: int = 1
     """Rises when a version of octdl computes something else, so that no study mixes the two."""
 
-    format_2_settings: ClassVar[dict[str, Any]] = {}
+    format_2_settings: ClassVar[dict[str, Any]] = dict(flattened(FORMAT_2_SURFACE, "data.surface."))
     """What a fit of study format 2 did, in terms of the settings that it did not have yet."""
 
     is_calibrated: bool = False

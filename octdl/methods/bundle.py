@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from octdl.checksums import has_digest
 from octdl.data.labels.disease import Positive
 from octdl.data.scans.profile import ScanProfile
-from octdl.data.scans.surfaces import SurfaceSettings
+from octdl.data.scans.surfaces import FORMAT_2_SURFACE, SurfaceSettings
 from octdl.errors import DamagedFileError, InputError, first_line
 from octdl.files import digest_of_value, read_json
 from octdl.io.settings import ReaderSettings
@@ -75,6 +75,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     """Format 2 does not say what kind of graphs and ROIs a model has."""
+    content["surface"] |= FORMAT_2_SURFACE
     if not any(name.endswith(GRAPH) for name in content["files"]):
         return content
     if any(name.startswith("encoder-") for name in content["files"]):

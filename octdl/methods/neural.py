@@ -27,7 +27,7 @@ from octdl.methods.calibration import fit_scaling, log_of
 from octdl.methods.modules import FromPixels, fit_network, save_weights
 from octdl.methods.rois import FORMAT_2_ROI, RoiScorer, ScoringSettings
 from octdl.progress import ProgressCallback, progress_between
-from octdl.settings import Fraction, Settings
+from octdl.settings import Fraction, Settings, flattened
 from octdl.training.callbacks import BestWeights, LastEpoch, Patience
 from octdl.training.classifier import warmup_cosine
 from octdl.training.hardware import best_memory_format
@@ -71,7 +71,8 @@ class NeuralMethod[SettingsT: NeuralSettings](RoiScorer, Method[SettingsT]):
 
     settings_type = NeuralSettings
     uses_trainer = needs_validation = True
-    format_2_settings = {f"method.roi.{key}": value for key, value in FORMAT_2_ROI.items()} | {
+    format_2_settings = Method.format_2_settings | {
+        **dict(flattened(FORMAT_2_ROI, "method.roi.")),
         "method.roi.min_sharpness": 0.0,
         "method.min_steps": 0,
         "method.cosine": False,

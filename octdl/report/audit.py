@@ -29,6 +29,7 @@ TITLES = {
     "saturated": "Saturated scans",
     "no_tissue": "Scans without tissue",
     "surface": "Doubtful surfaces",
+    "top_layer": "Faint top layers that may be tissue",
     "pixel_size": "Unknown pixel sizes",
 }
 

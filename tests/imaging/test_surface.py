@@ -2,15 +2,17 @@ import io
 
 import numpy as np
 import pytest
-from helpers import tissue
+from helpers import tissue, write_data
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 import octdl
-from octdl.imaging import rois
+from octdl.data.scans.surfaces import SurfaceSettings
+from octdl.imaging import phantom, rois
 from octdl.imaging.otsu import surface_of, tissue_mask
+from octdl.imaging.phantom_layers import TOP_LAYERS
 from octdl.imaging.polar import looks_circular, unwrap
 from octdl.imaging.surface import NoTissueWarning
 
@@ -116,6 +118,50 @@ def test_what_defeats_a_threshold_does_not_move_the_surface(spoil, contrast):
     truth = (215 + 30 * np.sin(np.arange(500) / 60)).astype(int)
     spoil(image := decibels(truth, contrast=contrast))
     assert np.abs(octdl.find_surface(image) - truth).mean() < 3
+
+
+def simulated(kind, seed):
+    rng = np.random.default_rng(seed)
+    patient = phantom.Patient.draw(rng)
+    wall = phantom.backscatter(patient, rng.random(), (1, 512, 300), rng)
+    power, surface = TOP_LAYERS[kind](*wall, patient.noise_db, rng)
+    return phantom.simulate_image(power, patient.noise_db, rng)[0], surface[0]
+
+
+@pytest.mark.parametrize("clips_air", [False, True])
+@pytest.mark.parametrize("kind", TOP_LAYERS)
+def test_an_epithelium_is_tissue_and_a_cover_over_air_is_not(kind, clips_air):
+    errors = []
+    for image, truth in (simulated(kind, seed) for seed in range(8)):
+        black = np.percentile(image[:8], 60).astype(np.uint8) if clips_air else 0
+        errors.append(np.abs(octdl.find_surface(np.maximum(image, black) - black) - truth).mean())
+    assert max(errors) < 10
+
+
+def test_a_dim_pit_is_followed_and_the_earlier_rule_drops_through_it():
+    truth = (150 + 25 * np.exp(-(((np.arange(500) - 250) / 40) ** 2))).astype(int)
+    image = decibels(truth, contrast=40)
+    image[:215, 200:300] = decibels(np.full(100, 999))[:215]
+    image[:215, 200:300] += 5 * (np.arange(215)[:, None] >= truth[200:300])
+    assert np.abs(octdl.find_surface(image) - truth).max() < 8
+    assert SurfaceSettings(dim_layers=False).find(image)[0][250] > 205
+
+
+def test_a_sheath_that_touches_the_tissue_is_not_tissue():
+    truth = np.maximum(100, 100 + 150 * np.sin(np.arange(600) / 95)).astype(int)
+    image = decibels(truth, contrast=40)
+    image[65:100] += 6
+    assert np.median(np.abs(octdl.find_surface(image) - truth)[320:]) < 3
+
+
+def test_the_audit_names_a_layer_that_is_left_out_in_doubt(tmp_path):
+    """A layer that scatters like tissue, but holds a second bright line like a film."""
+    images = [decibels(np.full(300, 200), contrast=40, seed=seed) for seed in range(2)]
+    images[0][130:200] += 6
+    images[0][130:134] = images[0][170:174] = 120
+    table = write_data(tmp_path / "data", [x.astype(np.uint8) for x in images], ["a", "b"])
+    findings = octdl.inspect(table, tmp_path / "out").findings
+    assert findings.query("kind == 'top_layer'")["path"].tolist() == ["000.tif"]
 
 
 def test_tissue_may_start_at_the_top_or_right_under_the_padding():

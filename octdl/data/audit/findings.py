@@ -20,6 +20,7 @@ COLUMNS = (
 )
 
 _MAX_SATURATED = 0.2
+_MAX_DOUBT = 0.1
 _MIN_SUPPORT = 0.7
 _MESSAGES = {
     "blank": "It has one value throughout, and is neither trained on nor scored.",
@@ -30,6 +31,7 @@ _MESSAGES = {
     "upside_down": "It looks upside down. If so, flip it with data.reader.upside_down=true.",
     "saturated": "Over a fifth of the tissue near the surface is at the highest value.",
     "surface": "The surface is unclear in over 30% of its columns.",
+    "top_layer": "A faint layer above the surface may be tissue, and is left out as a cover.",
 }
 
 
@@ -80,6 +82,7 @@ def _flaws(scans: pd.DataFrame, bscans: Sequence[Bscan], measured: np.ndarray) -
         "upside_down": measured["upside_down"],
         "saturated": measured["quality"]["saturated"] > _MAX_SATURATED,
         "surface": measured["quality"]["support"] < _MIN_SUPPORT,
+        "top_layer": measured["quality"]["doubt"] > _MAX_DOUBT,
     }
     kinds = np.select(list(flawed.values()), list(flawed), "")
     for kind, message in _MESSAGES.items():

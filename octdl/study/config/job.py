@@ -112,6 +112,7 @@ class Job:
         keys = (kept.keys() & self.identity.keys()) - self.given_keys - {"method.weights"}
         config = dict(flattened(self.config)) | {key: kept[key] for key in keys}
         sections = {name: x for name, x in nested(config).items() if name in ("method", "trainer")}
+        sections["data"] = self.config["data"] | {"surface": nested(config)["data"]["surface"]}
         return replace(job_from(self.config | sections), given_keys=self.given_keys)
 
     def split_by_bscan(self) -> "Job":

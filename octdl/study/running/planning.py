@@ -71,7 +71,7 @@ def plan(
 
 
 def _continuing_format_2(jobs: Sequence[Job], study: StudyFolder) -> list[Job]:
-    """A network that a study began under earlier defaults goes on with those."""
+    """A method that a study began under earlier defaults goes on with those."""
     earlier = {}
     for name, job in {job.name: job for job in jobs}.items():
         added = job.method.format_2_settings.keys() & job.identity.keys()
