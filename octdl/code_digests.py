@@ -11,6 +11,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value
 
 _OCTDL = Path(__file__).parent
@@ -58,8 +59,17 @@ def digest_for_features(kind: type) -> str:
     return digest_of_value([built_in, _first_digest(kind), digest_of_users_code(kind)])
 
 
+def digest_of_loaded_code(source: Any) -> str | None:
+    """Hash a user's function, unless its files no longer hold the code that Python runs."""
+    if (digest := digest_of_users_code(source)) != _first_digest(source):
+        raise InputError(
+            f"The code of {source.__module__} has changed since Python imported it. Restart Python."
+        )
+    return digest
+
+
 @cache
-def _first_digest(kind: type) -> str | None:
+def _first_digest(kind: Any) -> str | None:
     return digest_of_users_code(kind)
 
 

@@ -1,12 +1,14 @@
 """The folders that hold a user's own configuration files and modules."""
 
 import os
+import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from octdl.errors import InputError
+from octdl.errors import InputError, first_line
 
 VARIABLE = "OCTDL_PATH"
 ConfigDir = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
@@ -19,6 +21,15 @@ def users_folders() -> list[Path]:
         raise InputError(f"{VARIABLE} or --config-dir names {missing[0]}, which is no folder.")
     sys.path += [x for x in map(str, folders) if x not in sys.path]
     return folders
+
+
+def import_target(target: str) -> Any:
+    """Import what a `_target_` names, from a library or a user's folder."""
+    users_folders()
+    try:
+        return pkgutil.resolve_name(":".join(target.rsplit(".", 1)))
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise InputError(f"_target_: {target} cannot be imported: {first_line(error)}.") from error
 
 
 @contextmanager

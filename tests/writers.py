@@ -8,6 +8,7 @@ import pydicom
 import scipy.io
 import tifffile
 from PIL import Image
+from pydicom.encaps import encapsulate
 
 SECRET = "Doe^Jane"
 OPT, CIRCULAR, POLAR = (f"1.2.840.10008.5.1.4.1.1.{x}" for x in ("77.1.5.4", "14.1", "14.2"))
@@ -19,17 +20,28 @@ def dataset(**tags):
     return content
 
 
-def dicom(file, frames, sop=OPT, photometric="MONOCHROME2", **tags):
+def dicom(file, frames, sop=OPT, photometric="MONOCHROME2", codec=None, **tags):
+    """`codec` is a transfer syntax and a function that encodes one frame."""
     spacing = dataset(PixelMeasuresSequence=[dataset(PixelSpacing=[0.006, 0.005])])
     content = dataset(
         SOPClassUID=sop,
         PatientName=SECRET,
         PatientID=SECRET,
         SharedFunctionalGroupsSequence=[spacing],
-        **tags,
     )
     content.set_pixel_data(np.ascontiguousarray(frames), photometric, 8 * frames.itemsize)
+    content.update(tags)
+    if codec:
+        content.file_meta.TransferSyntaxUID, encode = codec
+        content.PixelData = encapsulate([bytes(encode(frame)) for frame in frames])
+        content["PixelData"].VR, content["PixelData"].is_undefined_length = "OB", True
     content.save_as(file, enforce_file_format=True)
+
+
+def per_frame(sequence, **tags):
+    """Return the keyword for `dicom` that gives each frame its own value of each of the `tags`."""
+    items = (dataset(**dict(zip(tags, x, strict=True))) for x in zip(*tags.values(), strict=True))
+    return {"PerFrameFunctionalGroupsSequence": [dataset(**{sequence: [x]}) for x in items]}
 
 
 def matlab73(file, frames):

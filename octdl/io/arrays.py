@@ -1,4 +1,4 @@
-"""Read formats that hold bare arrays: NumPy (also of raw fringes), MATLAB, HDF5 and binary."""
+"""Read bare arrays: those of NumPy and binary files, and those found in MATLAB and HDF5 files."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,17 +13,14 @@ from octdl.imaging.fringes import Calibration, decibels, reconstruct
 from octdl.io.settings import MAX_UM, ReaderSettings
 from octdl.io.volume import Volume, check_bytes, check_size, part_slices
 
-_AXES = ("frame", "depth", "width")
-_MATLAB_TYPES = {"double": "f8", "single": "f4", "logical": "u1"} | {
-    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
+AXES = ("frame", "depth", "width")
 _MIN_CHECKED_PX, _CHECKED_FRAMES = 32, 64
 _MAX_HUMP_RATIO = 3
 _MIRRORS = ("mirror_sample_side", "mirror_other_side")
 _FRINGE_ARRAYS = ("fringes", "background", "chirp", "phase", *_MIRRORS, "axial_um", "lateral_um")
 
 
-class _Array(NamedTuple):
+class Array(NamedTuple):
     """The shape and type of an array that has not been read yet, and a function that reads it."""
 
     shape: tuple[int, ...]
@@ -31,6 +28,10 @@ class _Array(NamedTuple):
     load: Callable[..., np.ndarray]
     can_slice: bool = False
     """Whether `load` takes an index, and then reads only that part."""
+    axes: tuple[str, ...] | None = None
+    """The order of its axes, if the file names them."""
+    finish: Callable[[Volume], Volume] = lambda volume: volume
+    """Applies what the file says about the frames' values and orientation."""
 
 
 def read_npy(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
@@ -42,7 +43,7 @@ def read_npy(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterato
     def load(index: Any = ()) -> np.ndarray:  # mapping anew each time releases the pages
         return np.array(np.load(file, mmap_mode="r", allow_pickle=False)[index])
 
-    return _read_parts(_Array(shape, dtype, load, can_slice=True), settings, part_bytes)
+    return _read_parts(Array(shape, dtype, load, can_slice=True), settings, part_bytes)
 
 
 def read_npz(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
@@ -51,57 +52,12 @@ def read_npz(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterato
         arrays = {}
         for member, name in zip(archive.namelist(), content, strict=True):
             with archive.open(member) as handle:
-                arrays[name] = _Array(*_npy_header(handle), partial(content.get, name))
+                arrays[name] = Array(*_npy_header(handle), partial(content.get, name))
             check_bytes(prod(arrays[name].shape) * arrays[name].dtype.itemsize)
         if "fringes" in arrays and not settings.variable:
             yield _from_fringes(dict(content))
         else:
-            yield from _read_variable(arrays, settings, part_bytes)
-
-
-def read_matlab(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
-    import h5py
-    from scipy.io import loadmat, whosmat
-
-    def load(name: str, kind: str) -> np.ndarray:
-        array = loadmat(file, variable_names=[name])[name]
-        return array if np.iscomplexobj(array) else array.astype(_MATLAB_TYPES[kind], copy=False)
-
-    if h5py.is_hdf5(file):
-        return read_hdf5(file, settings, part_bytes, matlab=True)
-    arrays = {
-        name: _Array(shape, np.dtype(_MATLAB_TYPES[kind]), partial(load, name, kind))
-        for name, shape, kind in whosmat(file)
-        if kind in _MATLAB_TYPES
-    }
-    return _read_variable(arrays, settings, part_bytes, matlab=True)
-
-
-def read_hdf5(
-    file: Path, settings: ReaderSettings, part_bytes: float, *, matlab: bool = False
-) -> Iterator[Volume]:
-    import h5py
-
-    def load(dataset: h5py.Dataset, index: tuple = ()) -> np.ndarray:
-        if dataset.external or dataset.is_virtual:
-            raise ValueError("its array lies in other files")
-        check_bytes(prod(dataset.chunks or (1,)) * dataset.dtype.itemsize)
-        array = np.asarray(dataset[index[::-1] if matlab else index])
-        if array.dtype.names:
-            array = array["real"] + 1j * array["imag"]
-        return array.T if matlab else array
-
-    arrays = {}
-
-    def visit(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape is not None and not name.startswith("#"):
-            dtype = np.dtype("c16") if item.dtype.names == ("real", "imag") else item.dtype
-            shape = item.shape[::-1] if matlab else item.shape
-            arrays[name] = _Array(shape, dtype, partial(load, item), can_slice=True)
-
-    with h5py.File(file, "r", locking=False) as content:
-        content.visititems(visit)  # this follows no link into another file
-        yield from _read_variable(arrays, settings, part_bytes, matlab=matlab)
+            yield from read_variable(arrays, settings, part_bytes)
 
 
 def read_binary(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
@@ -119,7 +75,7 @@ def read_binary(file: Path, settings: ReaderSettings, part_bytes: float) -> Iter
     def load(index: Any = ()) -> np.ndarray:
         return np.array(np.memmap(file, dtype, "r", settings.header_bytes, shape)[index])
 
-    return _read_parts(_Array(shape, dtype, load, can_slice=True), settings, part_bytes)
+    return _read_parts(Array(shape, dtype, load, can_slice=True), settings, part_bytes)
 
 
 def _npy_header(handle: Any) -> tuple[tuple[int, ...], np.dtype]:
@@ -132,8 +88,8 @@ def _npy_header(handle: Any) -> tuple[tuple[int, ...], np.dtype]:
     return shape, dtype
 
 
-def _read_variable(
-    arrays: dict[str, _Array], settings: ReaderSettings, part_bytes: float, matlab: bool = False
+def read_variable(
+    arrays: dict[str, Array], settings: ReaderSettings, part_bytes: float, matlab: bool = False
 ) -> Iterator[Volume]:
     """Read the variable that the user names, or else the only picture, with any pixel sizes."""
     numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "buifc"}
@@ -153,24 +109,24 @@ def _read_variable(
 
 
 def _read_parts(
-    array: _Array, settings: ReaderSettings, part_bytes: float, matlab: bool = False, **sizes: Any
+    array: Array, settings: ReaderSettings, part_bytes: float, matlab: bool = False, **sizes: Any
 ) -> Iterator[Volume]:
-    shape = array.shape
+    shape, named = array.shape, settings.axes or array.axes
     if array.dtype.kind not in "buifc":
         raise ValueError(f"it holds {array.dtype}, not numbers")
     if len(shape) > 3:
         shape = tuple(side for side in shape if side != 1)
     if len(shape) not in (2, 3):
         raise ValueError(f"its shape is {list(array.shape)}; save one B-scan or one stack per file")
-    if matlab and len(shape) == 3 and not settings.axes:
+    if matlab and len(shape) == 3 and not named:
         raise ValueError(
             f"MATLAB does not say which axis of {list(shape)} is depth. Name them in that order, "
             "as in data.reader.axes=[depth,width,frame]"
         )
-    axes = [axis for axis in settings.axes or _AXES if axis != "frame" or len(shape) == 3]
+    axes = [axis for axis in named or AXES if axis != "frame" or len(shape) == 3]
     if len(axes) != len(shape):
         raise ValueError(f"its shape is {list(shape)}, but data.reader.axes names no frame axis")
-    order = [axes.index(axis) for axis in _AXES if axis in axes]
+    order = [axes.index(axis) for axis in AXES if axis in axes]
     check_size([shape[index] for index in order], array.dtype.itemsize)
     count, sliced = shape[order[0]], array.can_slice and len(array.shape) == 3
     frame_bytes = prod(shape) // count * array.dtype.itemsize
@@ -181,15 +137,13 @@ def _read_parts(
         stored = array.load(index) if sliced else array.load().reshape(shape)
         frames = np.array(stored.transpose(order), ndmin=3, copy=None)
         if np.iscomplexobj(frames):
-            return Volume(decibels(frames), **sizes, ascans=frames)
-        return Volume(frames, **sizes)
+            volume = Volume(decibels(frames), **sizes, ascans=frames)
+        else:
+            volume = Volume(frames, **sizes)
+        return array.finish(volume.revised(not settings.axes and order != sorted(order)))
 
     sample = read(slice(None, None, -(-count // _CHECKED_FRAMES)) if parts[1:] else parts[0])
-    if (
-        not settings.axes
-        and not settings.circular
-        and (problem := _axis_order_problem(sample.pixels))
-    ):
+    if not named and not settings.circular and (problem := _axis_order_problem(sample.pixels)):
         raise ValueError(
             f"its shape {list(shape)} is taken as [{','.join(axes)}], but {problem}. "
             "Name the axes in their order with data.reader.axes"
@@ -213,7 +167,7 @@ def _axis_order_problem(pixels: np.ndarray) -> str:
             hump = 0
         humps.append(np.ptp(profile) if axis == 1 else hump)
     if max(humps) > _MAX_HUMP_RATIO * humps[1]:
-        return f"the brightness rises and fades along {_AXES[int(np.argmax(humps))]}"
+        return f"the brightness rises and fades along {AXES[int(np.argmax(humps))]}"
     return ""
 
 

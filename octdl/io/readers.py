@@ -1,7 +1,7 @@
 """Reading a scan file or a folder of frames, whatever its format."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,11 +13,27 @@ from octdl.errors import InputError, first_line
 from octdl.files import numeric_order
 from octdl.imaging.polar import unwrap
 from octdl.io import arrays
+from octdl.io.colours import grey
 from octdl.io.dicom import read_dicom
-from octdl.io.pictures import grey, read_picture, read_tiff
+from octdl.io.dicom_folders import in_frame_order, is_companion
+from octdl.io.hdf5 import read_hdf5
+from octdl.io.matlab import read_matlab
+from octdl.io.pictures import read_picture
 from octdl.io.settings import MAX_UM, MIN_UM, ReaderSettings
 from octdl.io.thorlabs import read_thorlabs
-from octdl.io.volume import Volume, as_volume, check_size, part_slices
+from octdl.io.tiff import read_tiff
+from octdl.io.users_readers import UsersReader, users_readers
+from octdl.io.volume import (
+    MAX_FRAMES,
+    MAX_GIB,
+    Volume,
+    are_one_size,
+    as_volume,
+    check_file_bytes,
+    check_size,
+    part_slices,
+)
+from octdl.search_path import ConfigDir, searching
 from octdl.settings import checked
 
 Scan = str | Path | Volume
@@ -37,13 +53,14 @@ _PICTURE_READERS: dict[str, Reader] = {
 _ARRAY_READERS: dict[str, Reader] = {
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
-    ".mat": arrays.read_matlab,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), arrays.read_hdf5),
+    ".mat": read_matlab,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), read_hdf5),
     **dict.fromkeys((".raw", ".bin", ".dat", ".img"), arrays.read_binary),
 }
-_DICOM_READERS = dict.fromkeys((".dcm", ".dicom"), _whole(read_dicom))
+_DICOM_READERS = dict.fromkeys((".dcm", ".dicom", ".ima"), _whole(read_dicom))
 _THORLABS_READERS = {".oct": _whole(read_thorlabs)}
 READERS = _PICTURE_READERS | _ARRAY_READERS | _DICOM_READERS | _THORLABS_READERS
+_CONTAINERS = (".mat", ".h5", ".hdf5", ".hdf", ".oct")  # a scan may be a small part of these
 
 # The settings that take effect while a file is decoded, and the formats that heed them.
 _DECODING = {
@@ -54,12 +71,14 @@ _DECODING = {
 }
 
 
-def read(path: str | PathLike[str], **settings: Any) -> Volume:
-    """Read a scan file, or a folder of frames in the order of their numbers.
+def read(path: str | PathLike[str], *, config_dir: ConfigDir = None, **settings: Any) -> Volume:
+    """Read a scan file, or a folder of frames in the order of their headers or numbers.
 
-    The keywords are those of `data.reader`, such as `axes`, `variable` or `circular`.
+    `config_dir` holds a reader of your own. The other keywords are those of `data.reader`, such as
+    `axes`, `variable` or `circular`.
     """
-    return read_scan(Path(path), checked(ReaderSettings, settings, ""))
+    with searching(config_dir):
+        return read_scan(Path(path), checked(ReaderSettings, settings, ""))
 
 
 def read_scan(scan: Scan, settings: ReaderSettings) -> Volume:
@@ -72,6 +91,7 @@ def read_scan(scan: Scan, settings: ReaderSettings) -> Volume:
         pixels=np.concatenate([part.pixels for part in parts]),
         ascans=np.concatenate(ascans) if ascans else None,
         has_burnt_in_text=any(part.has_burnt_in_text for part in parts),
+        revision=max(part.revision for part in parts),
     )
 
 
@@ -80,13 +100,15 @@ def read_parts(scan: Scan, settings: ReaderSettings, part_bytes: float) -> Itera
     if isinstance(scan, Volume):
         yield from _memory_parts(scan, settings, part_bytes)
         return
-    files, frames, expected = files_of(path := Path(scan)), 0, None
+    own, listed = users_readers(), files_of(path := Path(scan))
+    _check_file_sizes(path, [x for x in listed if x.suffix.lower() not in (*_CONTAINERS, *own)])
+    files, frames, first = _in_frame_order(listed, own), 0, None
     for done, file in enumerate(files, start=1):
-        for part in _file_parts(file, settings, part_bytes):
-            frames, expected = frames + len(part.pixels), expected or _frame_format(part)
-            if _frame_format(part) != expected:
+        for part in _file_parts(file, settings, part_bytes, own):
+            frames, first = frames + len(part.pixels), first or part
+            if part is not first and (mismatch := _mismatch(part, first)):
                 raise InputError(
-                    f"{file} is {_frame_format(part)}, but {files[0].name} is {expected}. "
+                    f"{file} {mismatch[0]}, but {files[0].name} {mismatch[1]}. "
                     "Frames in one folder must match; give each file its own row instead."
                 )
             try:  # as if each further file held one frame
@@ -95,25 +117,41 @@ def read_parts(scan: Scan, settings: ReaderSettings, part_bytes: float) -> Itera
                 )
             except ValueError as error:
                 raise InputError(f"{path} cannot be read: {error}.") from error
-            yield part
+            if done > 1:
+                part = replace(part, axial_um=first.axial_um, lateral_um=first.lateral_um)
+            yield part.revised(files is not listed)
+
+
+def check_before_hashing(path: Path, files: list[Path], settings: ReaderSettings) -> None:
+    """Refuse a scan that is too large, without reading through its `files`."""
+    if len(files) > MAX_FRAMES or sum(file.stat().st_size for file in files) > MAX_GIB * 2**30:
+        next(read_parts(path, settings, 1))  # which passes if the scan is a small part of its file
 
 
 def files_of(path: Path) -> list[Path]:
-    """The files that make up the scan at `path`, in frame order."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    files = [path]
-    if path.is_dir():
+    """The files that decide the scan at `path`, in the order of their names."""
+    if path.is_file():
+        files = [path]
+    elif path.is_dir():
         files = [file for file in path.iterdir() if not file.name.startswith(".")]
-    files = [file for file in files if format_of(file)]
+    else:
+        raise InputError(f"{path} does not exist.")
+    files = [file for file in files if _suffix_of(file)]
     if not files:
-        raise InputError(f"{path} is no scan that octdl reads. Formats: {', '.join(READERS)}.")
-    return sorted(files, key=lambda file: numeric_order(file.name))
+        formats = ", ".join(READERS | users_readers())
+        raise InputError(f"{path} is no scan that octdl reads. Formats: {formats}.")
+    return sorted(files, key=lambda file: numeric_order(file.name)) if files[1:] else files
 
 
 def format_of(file: Path) -> str | None:
-    """The file's key in `READERS`. DICOM files are often named by a number alone."""
-    if (suffix := file.suffix.lower()) in READERS:
+    """The suffix by which a file is read, or None if a search for scans should pass over it."""
+    suffix = _suffix_of(file)
+    return None if suffix in _DICOM_READERS and is_companion(file) else suffix
+
+
+def _suffix_of(file: Path) -> str | None:
+    """DICOM files are often named by a number alone."""
+    if (suffix := file.suffix.lower()) in READERS or suffix in users_readers():
         return suffix
     if re.fullmatch(r"(\.\d+)?", suffix) and file.name != "DICOMDIR" and file.is_file():
         with file.open("rb") as handle:
@@ -121,14 +159,46 @@ def format_of(file: Path) -> str | None:
     return None
 
 
-def _frame_format(volume: Volume) -> str:
-    _, depth, width = volume.pixels.shape
-    return f"{depth}×{width} {volume.pixels.dtype if volume.ascans is None else 'fringes'}"
-
-
-def _file_parts(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
+def _check_file_sizes(path: Path, files: list[Path]) -> None:
     try:
-        for part in READERS[suffix := format_of(file) or ""](file, settings, part_bytes):
+        check_file_bytes(sum(file.stat().st_size for file in files))
+    except (ValueError, OSError) as error:
+        raise InputError(f"{path} cannot be read: {first_line(error)}.") from error
+
+
+def _in_frame_order(files: list[Path], own: Collection[str]) -> list[Path]:
+    """Return `files` itself, unless DICOM headers leave some out or give another order."""
+    if len(files) == 1:
+        return files
+    suffixes = _DICOM_READERS.keys() - own
+    dicoms = {file for file in files if _suffix_of(file) in suffixes}
+    return files if not dicoms or (chosen := in_frame_order(files, dicoms)) == files else chosen
+
+
+def _mismatch(part: Volume, first: Volume) -> list[str]:
+    """Describe both, if their frames cannot form one volume."""
+    formats = [
+        f"is {x.pixels.shape[1]}×{x.pixels.shape[2]} "
+        + (x.pixels.dtype.name if x.ascans is None else "fringes")
+        for x in (part, first)
+    ]
+    if formats[0] != formats[1]:
+        return formats
+    for name in MAX_UM:
+        if not are_one_size(*(sizes := [getattr(x, name) for x in (part, first)])):
+            return [f"has {name}={size:.3g}" for size in sizes]
+    return []
+
+
+def _file_parts(
+    file: Path, settings: ReaderSettings, part_bytes: float, own: dict[str, UsersReader]
+) -> Iterator[Volume]:
+    try:
+        if (suffix := _suffix_of(file) or "") in own:
+            parts = _memory_parts(as_volume(own[suffix].read(file)), settings, part_bytes)
+            yield from (replace(part, format=suffix) for part in parts)
+            return
+        for part in READERS[suffix](file, settings, part_bytes):
             decoded_by = settings.model_copy(update={"circular": False, "upside_down": False})
             yield adjusted(replace(part, format=suffix, settings=decoded_by), settings)
     except Exception as error:  # decoders raise many types for a damaged file
@@ -143,7 +213,8 @@ def adjusted(volume: Volume, settings: ReaderSettings) -> Volume:
     # A size that no scanner has is a program's default, such as one pixel per millimetre.
     if not all(MIN_UM <= size <= MAX_UM[name] for name, size in sizes.items() if size):
         sizes = dict.fromkeys(sizes)
-    pixels = pixels.astype(np.uint8 if pixels.dtype == bool else pixels.dtype.name, copy=False)
+    native = np.uint8 if pixels.dtype == bool else pixels.dtype.newbyteorder("=")
+    pixels = pixels.astype(native, copy=False)
     if settings.circular and not done.circular:
         upright = pixels[:, ::-1] if done.upside_down else pixels  # flipping follows unwrapping
         pixels, flips = (
@@ -184,4 +255,4 @@ def _memory_parts(volume: Volume, settings: ReaderSettings, part_bytes: float) -
         settings = settings.model_copy(update={"circular": False})
     for part in part_slices(len(frames), frames[0].nbytes, part_bytes):
         ascans = None if volume.ascans is None else volume.ascans.reshape(frames.shape)[part]
-        yield adjusted(replace(volume, pixels=frames[part], ascans=ascans), settings)
+        yield adjusted(replace(volume, pixels=frames[part], ascans=ascans, revision=0), settings)

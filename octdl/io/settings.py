@@ -32,6 +32,7 @@ class ReaderSettings(Settings):
     centre_px: tuple[float, float] | None = None
     radius_px: PositiveInt | None = None
     upside_down: bool = False
+    any_modality: bool = Field(default=False, repr=False)  # a Volume's digest covers the repr
     axial_um: AxialUm | None = None
     lateral_um: LateralUm | None = None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,11 +11,13 @@ from zipfile import ZipFile, is_zipfile
 
 import numpy as np
 
+from octdl.files import numeric_order
 from octdl.imaging.fringes import Calibration, decibels, reconstruct
 from octdl.io.settings import ReaderSettings
 from octdl.io.volume import Volume, check_bytes, check_size
 
 _MAX_HEADER_BYTES = 50 * 2**20
+_SECOND_CAMERA = "_cam1"  # ends the names of a polarisation-sensitive system's other channel
 
 
 def read_thorlabs(file: Path, settings: ReaderSettings) -> Volume:
@@ -22,18 +25,16 @@ def read_thorlabs(file: Path, settings: ReaderSettings) -> Volume:
         raise ValueError("it is cut short, or another maker's .oct file than Thorlabs'")
     with ZipFile(file) as archive:
         content = _Content(archive)
-        ascans = None
         if "intensity" in content.entries and not settings.fringes:
-            entry = content.entries["intensity"]
-            frames, width, depth = _sizes(entry, "YXZ")
-            check_size((frames, depth, width), 4)
-            pixels = content.array("intensity", "<f4", (frames, width, depth)).transpose(0, 2, 1)
+            volume = Volume(content.frames("intensity", "<f4"))
         else:
-            ascans = _reconstruct_ascans(content, settings)
-            pixels = decibels(ascans)
-    axial_um, lateral_um = content.spacing_um("Z"), content.spacing_um("X", pixels.shape[2])
-    refractive_index = content.number("Acquisition/RefractiveIndex") or None
-    return Volume(pixels, axial_um, lateral_um, ascans, refractive_index)
+            volume = _from_ascans(content, settings)
+    return replace(
+        volume,
+        axial_um=content.spacing_um("Z"),
+        lateral_um=content.spacing_um("X", volume.pixels.shape[2]),
+        refractive_index=content.number("Acquisition/RefractiveIndex") or None,
+    )
 
 
 class _Content:
@@ -55,6 +56,12 @@ class _Content:
             raise ValueError(f"its {name} data have {member.file_size:,} bytes, not {size:,}")
         return np.frombuffer(self._archive.read(member), dtype).reshape(shape)
 
+    def frames(self, name: str, dtype: str) -> np.ndarray:
+        """Read processed data as `[frame, depth, width]`."""
+        frames, width, depth = _sizes(self.entries[name], "YXZ")
+        check_size((frames, depth, width), np.dtype(dtype).itemsize)
+        return self.array(name, dtype, (frames, width, depth)).transpose(0, 2, 1)
+
     def spectrum(self, name: str, samples: int) -> np.ndarray | None:
         return self.array(name, "<f4", (samples,)) if name in self._members else None
 
@@ -63,20 +70,41 @@ class _Content:
 
     def spacing_um(self, axis: str, count: int = 0) -> float | None:
         """Return an axis's pixel size, given the `count` of pixels that were read."""
+        entry = self.entries.get("intensity", self.entries.get("complex"))
         stated = self.number(f"Image/SizePixel/Size{axis}")
         spacing = self.number(f"Image/PixelSpacing/Spacing{axis}")
         spacing = spacing or self.number(f"Image/PixelSpacing/Size{axis}")
         if stated:
             spacing = spacing or self.number(f"Image/SizeReal/Size{axis}") / stated
             spacing *= stated / (count or stated)  # averaging makes `count` exceed the header's
-        elif not spacing and (entry := self.entries.get("intensity")) is not None:
+        elif not spacing and entry is not None:
             spacing = _number(entry.get(f"Range{axis}")) / _sizes(entry, axis)[0]
         return 1000 * spacing or None
 
 
-def _reconstruct_ascans(content: _Content, settings: ReaderSettings) -> np.ndarray:
-    names = [name for name in content.entries if re.fullmatch(r"spectral\d+", name)]
-    names.sort(key=lambda name: int(name.removeprefix("spectral")))
+def _from_ascans(content: _Content, settings: ReaderSettings) -> Volume:
+    """Take each camera's A-scans as they were processed, or else reconstruct them."""
+    listed = content.entries.keys() | content.missing
+    has_two = any(re.fullmatch(rf"(complex|spectral\d+){_SECOND_CAMERA}", x) for x in listed)
+    cameras = ("", _SECOND_CAMERA)[: 1 + has_two]
+    has_spectra = any(name.startswith("spectral") for name in content.entries)
+    if "complex" in content.entries and not settings.fringes and (has_two or not has_spectra):
+        if has_two and f"complex{_SECOND_CAMERA}" not in content.entries:
+            raise ValueError("it lacks the second camera's processed data")
+        first, *others = (content.frames(f"complex{camera}", "<c8") for camera in cameras)
+    else:
+        first, *others = (_reconstruct_ascans(content, camera, settings) for camera in cameras)
+    if not others:
+        return Volume(decibels(first), ascans=first)
+    if first.shape != others[0].shape:
+        raise ValueError("its two cameras have data of different sizes")
+    # The powers of the two polarisations add up. Their sum has no phase.
+    return Volume(decibels(np.hypot(np.abs(first), np.abs(others[0])))).revised()
+
+
+def _reconstruct_ascans(content: _Content, camera: str, settings: ReaderSettings) -> np.ndarray:
+    names = [name for name in content.entries if re.fullmatch(rf"spectral\d+{camera}", name)]
+    names.sort(key=numeric_order)
     if not names or any(name.startswith("spectral") for name in content.missing):
         wanted = "raw spectra" if names or settings.fringes else "both intensities and raw spectra"
         raise ValueError(f"it lacks {wanted}")
@@ -86,21 +114,24 @@ def _reconstruct_ascans(content: _Content, settings: ReaderSettings) -> np.ndarr
     if settings.dispersion:
         k = np.linspace(-1, 1, samples)
         phase = settings.dispersion[0] * k**2 + settings.dispersion[1] * k**3
-    calibration = Calibration(content.spectrum("chirp", samples), phase)
-    frames = [reconstruct(x, calibration, background) for x, background in _spectra(content, names)]
+    calibration = Calibration(content.spectrum(f"chirp{camera}", samples), phase)
+    spectra = _spectra(content, names, content.spectrum(f"apodizationspectrum{camera}", samples))
+    frames = [reconstruct(x, calibration, background) for x, background in spectra]
     if len({frame.shape for frame in frames}) != 1:
         raise ValueError("its raw data hold no B-scans of one size")
     return np.stack(frames)
 
 
-def _spectra(content: _Content, names: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+def _spectra(
+    content: _Content, names: list[str], background: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield each B-scan's spectra and background. The detector's offset, in both, cancels."""
     signed = (content.header.findtext("Instrument/RawDataIsSigned") or "").strip().lower()
     scale = np.float32(content.number("Instrument/BinaryToElectronCountScaling") or 1)
-    samples = _sizes(content.entries[names[0]], "Z")[0]
-    background = content.spectrum("apodizationspectrum", samples)
     for name in names:
         entry = content.entries[name]
+        if "ScanRegionStart1" in entry.attrib:
+            raise ValueError("its raw data have several scan regions; save it with processed data")
         size = _number(entry.get("BytesPerPixel")) or content.number("Instrument/BytesPerPixel")
         dtype = f"<{'i' if signed in ('true', '1') else 'u'}{int(size) or 2}"
         lines = content.array(name, dtype, _sizes(entry, "XZ")) * scale

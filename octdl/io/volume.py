@@ -13,6 +13,10 @@ from octdl.io.settings import ReaderSettings
 MAX_FRAME_PIXELS = 2**26
 MAX_FRAMES = 200_000
 MAX_GIB = 8
+REVISION = 1
+"""Rises when a release reads some files otherwise than the one before it did."""
+
+_SIZE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,12 @@ class Volume:
     format: str | None = None
     settings: ReaderSettings = field(default_factory=ReaderSettings, repr=False)
     """How it was read, so that it is not flipped or unwrapped a second time."""
+    revision: int = field(default=0, repr=False)
+    """The last `REVISION` that changed how its file is read. Earlier fits saw other frames."""
+
+    def revised(self, is_revised: bool = True) -> "Volume":
+        """Mark it as read otherwise since revision 1, if it `is_revised`."""
+        return replace(self, revision=1) if is_revised else self
 
     def digest(self) -> str:
         """Identify its content, as a file is identified by its bytes."""
@@ -60,6 +70,12 @@ def part_slices(count: int, frame_bytes: int, part_bytes: float) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
+def are_one_size(*sizes_um: float | None) -> bool:
+    """Whether the pixel sizes that are known are nearly equal."""
+    known = [size for size in sizes_um if size]
+    return not known or max(known) <= (1 + _SIZE_TOLERANCE) * min(known)
+
+
 def check_size(shape: Sequence[int], pixel_bytes: int) -> None:
     """Refuse `[..., depth, width]` from its header, before anything is unpacked."""
     sides = "×".join(f"{side:,}" for side in shape)
@@ -75,3 +91,8 @@ def check_size(shape: Sequence[int], pixel_bytes: int) -> None:
 def check_bytes(count: int) -> None:
     if count > MAX_GIB * 2**30:
         raise ValueError(f"it unpacks to {count / 2**30:,.1f} GiB, and the limit is {MAX_GIB} GiB")
+
+
+def check_file_bytes(count: int) -> None:
+    if count > MAX_GIB * 2**30:
+        raise ValueError(f"it takes {count / 2**30:,.1f} GiB, and the limit is {MAX_GIB} GiB")
