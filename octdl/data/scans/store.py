@@ -34,8 +34,9 @@ from octdl.imaging.polar import looks_circular
 from octdl.imaging.quality import QUALITY, looks_upside_down, quality
 from octdl.imaging.resampling import resample_frames
 from octdl.imaging.surface import shows_tissue, trace_surface
-from octdl.io.readers import Scan, files_of, read_scan
+from octdl.io.readers import Scan, check_before_hashing, files_of, read_scan
 from octdl.io.settings import ReaderSettings
+from octdl.io.users_readers import users_readers
 from octdl.io.volume import Volume, check_size
 from octdl.progress import in_parallel
 from octdl.scratch import scratch_for_scans
@@ -63,6 +64,8 @@ class StoredVolume:
     has_ascans: bool
     has_burnt_in_text: bool
     had_hot_pixels: bool = False
+    revision: int = 0
+    """As in `Volume`."""
 
     def file(self, kind: str) -> Path:
         return self.surfaces.parent / kind / f"{self.digest}.npy"
@@ -105,23 +108,25 @@ class Store:
 
     def digests(self, scans: Sequence[_Request]) -> list[str]:
         """Return the name of each scan's entry. Only new and touched files are read."""
+        own = users_readers()
+        reader_digest = cache(lambda suffix: own[suffix].digest())
 
-        def content_digest(scan: Scan) -> str:
+        def content_digest(scan: Scan, settings: ReaderSettings) -> str:
             if isinstance(scan, Volume):
                 return scan.digest()
             try:
                 files = files_of(Path(scan))
                 if (stamp := digest_of_value([str(scan), marks_of(files)])) not in self._index:
+                    check_before_hashing(Path(scan), files, settings)
                     self._index[stamp] = digest_of_value([digest_of_file(file) for file in files])
-                return self._index[stamp]
             except (InputError, OSError):  # reading will fail too, and say why
                 return digest_of_value(str(scan))
+            suffixes = sorted(own.keys() & {file.suffix.lower() for file in files})
+            content, readers = self._index[stamp], list(map(reader_digest, suffixes))
+            return digest_of_value([content, readers]) if readers else content
 
         def digest(request: _Request) -> str:
-            content, stated = (
-                content_digest(request[0]),
-                request[1].model_dump(exclude_defaults=True),
-            )
+            content, stated = content_digest(*request), request[1].model_dump(exclude_defaults=True)
             return digest_of_value([content, stated]) if stated else content
 
         return in_parallel(digest, scans, "Checking scans")
@@ -232,6 +237,7 @@ def _decode(surfaces: Path, request: tuple[str, _Request]) -> StoredVolume | Inp
         "format": volume.format or "array",
         "has_ascans": volume.ascans is not None,
         "had_hot_pixels": pixels is not as_read,
+        "revision": volume.revision,
     }
     write_json(_about_file(folder, digest), about | {"code": digest_of_octdl(*_CODE)})
     return StoredVolume(surfaces=surfaces, digest=digest, **about)

@@ -15,6 +15,7 @@ from octdl.data.scans.profile import ScanProfile
 from octdl.data.settings import DataSettings
 from octdl.errors import InputError, listing
 from octdl.files import digest_of_value
+from octdl.io.volume import REVISION
 from octdl.study.config.compose import published_values
 from octdl.study.config.job import Job
 from octdl.study.storage import migrations
@@ -98,10 +99,13 @@ def record_data(
         "pixel_um": loaded.pixel_um,
         "resampled_to": loaded.pixel_um if loaded.is_resampled else None,
         "data_root": _relative_path(study.path, table.root),
+        "reader_revision": REVISION,
         "data_settings": settings.model_dump(include=_READING),
         "typical": ScanProfile.of(loaded.bscans, loaded.originals).model_dump(),
     }
     earlier = study.description() if study.exists() else description
+    if study.fits.exist():
+        migrations.check_read_alike(study.path, loaded, earlier.get("reader_revision", 0))
     if any(earlier[key] != description[key] for key in ("data_digest", "resampled_to")):
         if study.fits.exist():  # of these, `check_data` could not yet see the pixel size
             keep = "the same data.axial_um and data.lateral_um"

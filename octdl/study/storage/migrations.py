@@ -40,6 +40,16 @@ def check_used_alike(study: Path, loaded: ScanSet) -> None:
         )
 
 
+def check_read_alike(study: Path, loaded: ScanSet, revision: int) -> None:
+    """A file keeps its digest when a later `revision` of the readers takes other frames from it."""
+    differs = [x.stored.revision > revision for x in loaded.bscans]
+    if paths := list(loaded.scans["path"][differs].unique()):
+        raise InputError(
+            f"The fits in {study} were made before octdl obeyed these scans' headers, and new fits "
+            f"would see other frames or pixel sizes. Use --out NEW --from {study}:{listing(paths)}"
+        )
+
+
 def check_not_in_format_2(records: Iterable[dict[str, Any]], protocol: str) -> None:
     """Format 2's `frame_step` skipped no B-scan that was a file of its own."""
     if any(x["fit"]["protocol"] == protocol and "device" not in x for x in records):
