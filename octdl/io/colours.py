@@ -6,6 +6,7 @@ from octdl.imaging.polar import intensity_of_colours
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
 _MIN_COLOURS = 16
+_MAX_ENTROPY_RATIO = 1.55  # of all planes to one: 1.4 for a console's colours, 2 for B-scans
 _MIN_CORRELATION = 0.9
 _MAX_RAMP_STEP = 8  # the mean difference between neighbouring colours of a palette, out of 255
 _SAMPLED_ROWS = 128
@@ -49,11 +50,21 @@ def is_one_picture(planes: np.ndarray) -> bool:
     if (planes[1:3] == planes[0]).all():
         return True
     sample = np.nan_to_num(planes[:3, :: -(-planes.shape[1] // _SAMPLED_ROWS)].astype(np.float32))
-    levels, codes = zip(*(np.unique(x, return_inverse=True) for x in sample), strict=True)
-    colours = len(np.unique(np.ravel_multi_index(codes, [len(x) for x in levels])))
-    if colours < _MIN_COLOURS:
+    codes = [np.unique(plane, return_inverse=True)[1].ravel() for plane in sample]
+    colours = np.ravel_multi_index(codes, [x.max() + 1 for x in codes])
+    counts = np.unique(colours, return_counts=True)[1]
+    if len(counts) < _MIN_COLOURS:
         return False
-    if colours <= min(4 * max(map(len, levels)), sample[0].size / 4):
+    # Entropy tells only where colours recur, and not just that of a blank background.
+    recur = 4 * len(counts) <= counts.sum() - counts.max()
+    if recur and _entropy(counts) < _MAX_ENTROPY_RATIO * max(
+        _entropy(np.bincount(x)) for x in codes
+    ):
         return True
     with np.errstate(all="ignore"):  # a flat plane has no correlation
         return bool(np.corrcoef(np.diff(sample).reshape(3, -1)).min() > _MIN_CORRELATION)
+
+
+def _entropy(counts: np.ndarray) -> float:
+    shares = counts / counts.sum()
+    return float(-shares @ np.log(shares))

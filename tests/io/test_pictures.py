@@ -93,7 +93,8 @@ def test_the_pixels_tell_tifffiles_colour_planes_from_its_short_stacks(tiff, opt
         volume = tiff(colours.transpose(2, 0, 1), **options)
         np.testing.assert_allclose(volume.pixels, [colours @ LUMA], atol=0.51)
         assert volume.revision
-    for stack in (STACK[:2], STACK[:3], STACK, STACK[:3] / np.float32(3)):
+    sparse = np.random.default_rng(0).random((3, 48, 64), np.float32) * (np.arange(64) < 8)
+    for stack in (STACK[:2], STACK[:3], STACK, STACK[:3] / np.float32(3), sparse):
         volume = tiff(stack, **options)
         np.testing.assert_array_equal(volume.pixels, stack)
         assert not volume.revision
