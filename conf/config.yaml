@@ -33,6 +33,7 @@ data:
   resample: true    # bring scans to one pixel size
   axial_um: null    # that size; null is the scans' median
   lateral_um: null
+  remove_marks: true  # what a console has drawn on nearly all of a scanner's frames
   link_copies: true  # keep patients who share a picture on one side of every split
   frame_step: 1   # use every nth B-scan of a stack, volume or site
   workers: 0      # loader processes; results do not depend on them

@@ -121,7 +121,7 @@ def store(arguments: argparse.Namespace, folder: Path) -> None:
             store = Store(Path(cache), surface)
             volumes = store.decoded(dict(zip(store.digests(scans), scans, strict=True))).values()
             marks.append(time.perf_counter())
-            store.measured([(volume, volume.shape[1:]) for volume in volumes])
+            store.measured([(volume, volume.shape[1:], None) for volume in volumes])
             return np.diff([*marks, time.perf_counter()])
 
     decoding, storing, measuring = np.median([seconds() for _ in range(5)], axis=0)

@@ -28,6 +28,7 @@ class DataSettings(Settings):
     resample: bool = True
     axial_um: AxialUm | None = None
     lateral_um: LateralUm | None = None
+    remove_marks: bool = True
     link_copies: bool = True
     frame_step: PositiveInt = 1
     workers: NonNegativeInt = 0

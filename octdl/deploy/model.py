@@ -33,7 +33,7 @@ class Model:
     """A method's folds as one ensemble, with all that turns new scans into decisions."""
 
     def __init__(self, path: Path, device: str | None, config_dir: ConfigDir) -> None:
-        self.path, self.device, self._config_dir = path, device, config_dir
+        self.path, self.device, self.config_dir = path, device, config_dir
         self.manifest = manifest = read_manifest(path)
         with searching(config_dir):
             self.folds = load_folds(path, manifest, device)
@@ -114,16 +114,17 @@ class Model:
         fold, manifest = self.manifest.folds[0], self.manifest
         if self.device or manifest.graph_kind != "rois":
             return self.folds[fold]
-        with searching(self._config_dir):
+        with searching(self.config_dir):
             return load_folds(self.path, manifest.model_copy(update={"folds": [fold]}), "cpu")[fold]
 
     def _frames(self, scans: Scans, scanner: str) -> Iterator[Frames]:
-        if is_in_memory(scans) and not isinstance(scans, pd.DataFrame):  # the quickest way
-            rows: list[Any] = [WHOLE | {"scanner": scanner, "file": as_volume(scans)}]
-        else:
-            rows = read_inputs(scans, scanner=scanner, in_order=True).rows.to_dict("records")
-        for row in rows:
-            yield from self.converter.frames(row, self.converter.reader(row["scanner"]))
+        with searching(self.config_dir):  # for a user's reader
+            if is_in_memory(scans) and not isinstance(scans, pd.DataFrame):  # the quickest way
+                rows: list[Any] = [WHOLE | {"scanner": scanner, "file": as_volume(scans)}]
+            else:
+                rows = read_inputs(scans, scanner=scanner, in_order=True).rows.to_dict("records")
+            for row in rows:
+                yield from self.converter.frames(row, self.converter.reader(row["scanner"]))
 
 
 def load_model(
@@ -132,6 +133,6 @@ def load_model(
     """Open what `octdl export` wrote. It needs no download, and runs no code from the folder.
 
     Networks run on the CPU through ONNX Runtime. A `device` such as `"cuda"` selects PyTorch.
-    `config_dir` holds the code of a method of your own, if the model needs that.
+    `config_dir` holds the code of a method or a reader of your own, if that is needed.
     """
     return Model(Path(path), device, config_dir)

@@ -30,7 +30,7 @@ from octdl.methods.scorer import Scores
 from octdl.outputs import Outputs
 from octdl.progress import progress_bar, say
 from octdl.report.formatting import in_words
-from octdl.search_path import ConfigDir
+from octdl.search_path import ConfigDir, searching
 from octdl.settings import checked
 from octdl.study.config.overrides import (
     Overrides,
@@ -81,55 +81,64 @@ def predict(
     """
     if not isinstance(model, Model):
         model = load_model(model, device=device, config_dir=config_dir)
-    folder, settings = Path(out), _settings(overrides)
-    if (folder / "study.json").exists():
-        raise InputError(f"{folder} has files that predict would overwrite. Choose another --out.")
-    table = read_inputs(
-        inputs,
-        scanner=scanner or "",
-        stacks=stacks,
-        pattern=pattern,
-        labels=labels,
-        **settings.model_dump(include={"columns", "classes", "sheet"}),
-    )
-    rows = table.rows.assign(label=classes_of(table.rows["label"], model))
-    readers = _readers(model, settings, list(rows["scanner"].unique()))
-    rows["reader"] = rows["scanner"].map(readers)
-    has_labels = bool((rows["label"] != "").any())
-    files = [Path(x) for x in rows["file"].unique() if isinstance(x, str)]
-    outputs = Outputs(folder, "predict", [table.file, *files])
-    outputs.check_free([*_ALWAYS_WRITTEN, *(VALIDATION_FILES if has_labels else ())])
-    strays = [(path, "", why) for path, why in table.unmatched if path]
-    left_out = pd.concat([table.left_out, pd.DataFrame(strays, columns=table.left_out.columns)])
-    if len(left_out):
-        say(f"Not scored, as excluded or unmatched: {len(left_out):,}. left_out.csv lists them.")
-    if study:
-        reasons = overlap_with(StudyFolder(Path(study)), model, rows, table.has_patients, folder)
-        left_out = pd.concat(
-            [left_out, rows[["path", "patient"]].assign(reason=reasons)[reasons != ""]]
-        )
-        say(f"Files not scored, as the study's patients' or its copies: {(reasons != '').sum()}.")
-        if (rows := rows[reasons == ""]).empty:
+    with searching(config_dir or model.config_dir):  # for a user's reader
+        folder, settings = Path(out), _settings(overrides)
+        if (folder / "study.json").exists():
             raise InputError(
-                "Every scan is of one of the study's patients, or a copy. If other people share "
-                "their ids, give them ids of their own."
+                f"{folder} has files that predict would overwrite. Choose another --out."
             )
-    rows = rows.join(_study_files(model, rows, pictures or has_labels))
-
-    with outputs.replacing() as draft:
-        scans, by_fold, failures = _score_rows(
-            model, rows, draft / "pictures" if pictures else None
+        table = read_inputs(
+            inputs,
+            scanner=scanner or "",
+            stacks=stacks,
+            pattern=pattern,
+            labels=labels,
+            **settings.model_dump(include={"columns", "classes", "sheet"}),
         )
-        predictions, volumes = _tables(model, scans, by_fold, table.has_patients)
-        failed = rows.loc[rows["path"].isin(failures), ["path", "patient"]]
-        left_out = pd.concat([left_out, failed.assign(reason="unreadable")])
-        for name, content in zip(_ALWAYS_WRITTEN, (predictions, volumes, left_out), strict=True):
-            write_csv(draft / name, content)
-        for note, count in predictions["note"].str.split("; ").explode().value_counts().items():
-            if note:
-                say(f"B-scans noted '{note}': {count:,}.")
-        left_out = left_out[~left_out["path"].isin([path for path, *_ in strays])]
-        metrics = validate(model, table, rows, scans, by_fold, left_out, bool(study), draft)
+        rows = table.rows.assign(label=classes_of(table.rows["label"], model))
+        readers = _readers(model, settings, list(rows["scanner"].unique()))
+        rows["reader"] = rows["scanner"].map(readers)
+        has_labels = bool((rows["label"] != "").any())
+        files = [Path(x) for x in rows["file"].unique() if isinstance(x, str)]
+        outputs = Outputs(folder, "predict", [table.file, *files])
+        outputs.check_free([*_ALWAYS_WRITTEN, *(VALIDATION_FILES if has_labels else ())])
+        strays = [(path, "", why) for path, why in table.unmatched if path]
+        left_out = pd.concat([table.left_out, pd.DataFrame(strays, columns=table.left_out.columns)])
+        if len(left_out):
+            say(
+                f"Not scored, as excluded or unmatched: {len(left_out):,}. left_out.csv lists them."
+            )
+        if study:
+            reasons = overlap_with(
+                StudyFolder(Path(study)), model, rows, table.has_patients, folder
+            )
+            left_out = pd.concat(
+                [left_out, rows[["path", "patient"]].assign(reason=reasons)[reasons != ""]]
+            )
+            say(f"Files not scored, as the study's patients or copies: {(reasons != '').sum()}.")
+            if (rows := rows[reasons == ""]).empty:
+                raise InputError(
+                    "Every scan is of one of the study's patients, or a copy. If other people "
+                    "share their ids, give them ids of their own."
+                )
+        rows = rows.join(_study_files(model, rows, pictures or has_labels))
+
+        with outputs.replacing() as draft:
+            scans, by_fold, failures = _score_rows(
+                model, rows, draft / "pictures" if pictures else None
+            )
+            predictions, volumes = _tables(model, scans, by_fold, table.has_patients)
+            failed = rows.loc[rows["path"].isin(failures), ["path", "patient"]]
+            left_out = pd.concat([left_out, failed.assign(reason="unreadable")])
+            for name, content in zip(
+                _ALWAYS_WRITTEN, (predictions, volumes, left_out), strict=True
+            ):
+                write_csv(draft / name, content)
+            for note, count in predictions["note"].str.split("; ").explode().value_counts().items():
+                if note:
+                    say(f"B-scans noted '{note}': {count:,}.")
+            left_out = left_out[~left_out["path"].isin([path for path, *_ in strays])]
+            metrics = validate(model, table, rows, scans, by_fold, left_out, bool(study), draft)
     return Predictions(model.classes, model.positive, predictions, volumes, metrics, failures)
 
 

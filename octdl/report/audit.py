@@ -30,6 +30,7 @@ TITLES = {
     "no_tissue": "Scans without tissue",
     "surface": "Doubtful surfaces",
     "top_layer": "Faint top layers that may be tissue",
+    "marks": "Marks of a console",
     "pixel_size": "Unknown pixel sizes",
 }
 

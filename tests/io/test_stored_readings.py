@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -126,3 +127,12 @@ def test_a_file_past_the_limit_is_refused_before_it_is_hashed(tmp_path, monkeypa
     assert hashed == ["part.h5"]
     assert ["the limit is" in str(error) for error in refused] == [True] * 3
     assert part.shape == (1, 48, 64)
+
+
+def test_predict_finds_a_users_reader_in_its_config_dir(mine, tmp_path):
+    folder = Path(__file__).parents[2] / "checkpoints/example"
+    FRAME.tofile(file := tmp_path / "a.lab")
+    expected = octdl.load_model(folder).predict(octdl.Volume(FRAME, axial_um=4))
+    np.testing.assert_allclose(octdl.load_model(folder, config_dir=mine).predict(file), expected)
+    found = octdl.predict(folder, file, tmp_path / "out", config_dir=mine).predictions
+    np.testing.assert_allclose(found.filter(like="p_"), expected)

@@ -1,7 +1,7 @@
 """The audit's table of findings. Messages name no patient or file, so that pages may show them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 import pandas as pd
@@ -48,6 +48,7 @@ def audit(loaded: ScanSet, unmatched: Unmatched) -> pd.DataFrame:
         *({"kind": "unmatched", "path": path, "message": why} for path, why in unmatched),
         *_flaws(scans, loaded.bscans, measured),
         *_unknown_sizes(metadata, loaded),
+        *_marks(loaded),
     ]
     blank = dict.fromkeys(COLUMNS, "")
     return pd.DataFrame([blank | row for row in findings], columns=list(COLUMNS)).astype(str)
@@ -100,3 +101,13 @@ def _unknown_sizes(metadata: pd.DataFrame, loaded: ScanSet) -> Iterator[dict]:
                 f"{common:g} µm. If theirs differs, give it in the label table."
             )
             yield {"kind": "pixel_size", "message": message}
+
+
+def _marks(loaded: ScanSet) -> Iterator[dict]:
+    for marks in chain(*loaded.marks.values()):
+        message = (
+            f"Nearly all frames of {marks.shape[0]}×{marks.shape[1]} share bright pixels, as from "
+            f"a console. {marks.mask.mean():.1%} of each is replaced by the nearest other pixels. "
+            "If that is tissue, set data.remove_marks=false."
+        )
+        yield {"kind": "marks", "message": message}

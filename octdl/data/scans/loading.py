@@ -10,6 +10,7 @@ import pandas as pd
 from octdl.data.labels.row_checks import bounds_past
 from octdl.data.labels.source import COLUMNS, SIZES
 from octdl.data.scans.bscan import Bscan, LabelledScans
+from octdl.data.scans.consoles import MarksByScanner, find_marks, marks_on
 from octdl.data.scans.geometry import Geometry, pixel_um_of
 from octdl.data.scans.profile import with_unusable_marked
 from octdl.data.scans.store import Store
@@ -35,6 +36,8 @@ class ScanSet:
     is_resampled: bool
     unreadable: dict[str, str]
     """Why a scan cannot be read, by its path."""
+    marks: MarksByScanner
+    """Those that were removed."""
 
     def labelled(self, classes: list[str]) -> LabelledScans:
         labels = pd.Index(classes).get_indexer(self.scans["label"])
@@ -75,8 +78,11 @@ class ScanLoader:
         """All that identifies the data."""
         return self._rows[[*COLUMNS, "digest"]]
 
-    def load(self, *, tolerant: bool = False) -> ScanSet:
-        """Unless `tolerant`, scans that cannot be read or used together are refused."""
+    def load(self, *, tolerant: bool = False, marks: MarksByScanner | None = None) -> ScanSet:
+        """Unless `tolerant`, scans that cannot be read or used together are refused.
+
+        `marks` are those of a study that has settled them. Otherwise they are looked for.
+        """
         entries = self._store.decoded(self._requests | self._gone)
         rows = self._rows.assign(entry=self._rows["digest"].map(entries))
         failed = rows["entry"].map(lambda entry: isinstance(entry, InputError)).astype(bool)
@@ -102,7 +108,12 @@ class ScanLoader:
             Geometry.of(x, x["entry"].shape[1:], pixel_um_of(x, x["entry"]), common_um)
             for x in records
         ]
-        wanted = [(x["entry"], y.shape) for x, y in zip(records, geometries, strict=True)]
+        if marks is None:
+            marks = find_marks(rows) if self._settings.remove_marks else {}
+        wanted = [
+            (x["entry"], y.shape, marks_on(x["entry"].shape[1:], x["scanner"], marks))
+            for x, y in zip(records, geometries, strict=True)
+        ]
         distinct = list(dict.fromkeys(wanted))
         try:
             found = self._store.measured(distinct)
@@ -122,7 +133,7 @@ class ScanLoader:
         bscans, originals = with_unusable_marked(bscans, scans), originals.loc[parents]
         is_resampled = any(geometry.is_resampled for geometry in geometries)
         originals = originals.reset_index(drop=True)
-        return ScanSet(scans, bscans, originals, pixel_um, is_resampled, unreadable)
+        return ScanSet(scans, bscans, originals, pixel_um, is_resampled, unreadable, marks)
 
 
 def named_error(error: Exception, scan: Any, path: str) -> str:

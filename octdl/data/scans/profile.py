@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from octdl.data.scans.bscan import NO_TISSUE, OTHER_SCALE, Bscan, sample_of
+from octdl.data.scans.consoles import MarksByScanner
 from octdl.imaging.intensity import IntensityMap, usual_extremes
+from octdl.imaging.marks import Marks
 from octdl.settings import Settings
 
 _MARGIN = 0.25  # of the intensity range
@@ -49,6 +51,8 @@ class ScanProfile(Settings):
     always_tissue: bool = False
     """Whether all frames in use show tissue, so that a frame without any is air."""
     clips_hot_pixels: bool = False
+    marks: dict[str, list[Marks]] = {}
+    """By scanner."""
 
     @classmethod
     def of_intensities(cls, bscans: Sequence[Bscan]) -> "ScanProfile":
@@ -59,7 +63,9 @@ class ScanProfile(Settings):
         return cls(intensity=mapping.to_json(), highest_low=lows.max(), lowest_high=highs.min())
 
     @classmethod
-    def of(cls, bscans: Sequence[Bscan], originals: pd.DataFrame) -> "ScanProfile":
+    def of(
+        cls, bscans: Sequence[Bscan], originals: pd.DataFrame, marks: MarksByScanner
+    ) -> "ScanProfile":
         usable = [scan for scan in bscans if not scan.flaw]
         is_air = {x: x.measurements()["is_air"].copy() for x in {scan.stored for scan in usable}}
         typical = cls.of_intensities(bscans)
@@ -69,6 +75,7 @@ class ScanProfile(Settings):
             "has_ascans": bscans[0].stored.has_ascans,
             "always_tissue": not any(map(typical.is_dark, empty)),
             "clips_hot_pixels": True,
+            "marks": marks,
         }
         return typical.model_copy(update=others)
 

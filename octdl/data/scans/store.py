@@ -30,6 +30,7 @@ from octdl.files import (
     write_text,
 )
 from octdl.imaging.intensity import with_finite_values, without_hot_pixels
+from octdl.imaging.marks import Marks
 from octdl.imaging.polar import looks_circular
 from octdl.imaging.quality import QUALITY, looks_upside_down, quality
 from octdl.imaging.resampling import resample_frames
@@ -173,22 +174,22 @@ class Store:
         return {k: entries[k] if k in entries else self._entries[k][0] for k in scans}
 
     def measured(
-        self, wanted: Sequence[tuple[StoredVolume, tuple[int, ...]]]
+        self, wanted: Sequence[tuple[StoredVolume, tuple[int, ...], Marks | None]]
     ) -> list[StoredVolume]:
-        """Resample each entry to frames of the wanted shape, and find its surfaces."""
+        """Remove each entry's marks, resample it to frames of that shape, and find its surfaces."""
 
         def made_here(source: StoredVolume, volume: StoredVolume) -> list[Path]:
             measurements = volume.file(self._surfaces.name)
             return [measurements] if volume == source else [measurements, *volume.array_files()]
 
-        pairs = [(source, _reshaped(source, shape)) for source, shape in wanted]
-        missing = [pair for pair in pairs if not self._are_whole(made_here(*pair))]
-        frames = sum(volume.shape[0] for _, volume in missing)
+        jobs = [(source, _derived(source, shape, marks), marks) for source, shape, marks in wanted]
+        missing = [job for job in jobs if not self._are_whole(made_here(*job[:2]))]
+        frames = sum(volume.shape[0] for _, volume, _ in missing)
         work = partial(_measure_entry, self._surface)
         in_parallel(work, missing, "Finding surfaces", frames=frames)
-        self._index |= {_stamp(made_here(*pair)): "" for pair in missing}
+        self._index |= {_stamp(made_here(*job[:2])): "" for job in missing}
         write_json(self._index_file, self._index)
-        return [volume for _, volume in pairs]
+        return [volume for _, volume, _ in jobs]
 
     def _are_whole(self, arrays: list[Path]) -> bool:
         """Check the arrays, reading only those touched since they were last found whole."""
@@ -243,20 +244,27 @@ def _decode(surfaces: Path, request: tuple[str, _Request]) -> StoredVolume | Inp
     return StoredVolume(surfaces=surfaces, digest=digest, **about)
 
 
-def _reshaped(volume: StoredVolume, shape: tuple[int, ...]) -> StoredVolume:
-    if shape == volume.shape[1:]:
+def _derived(volume: StoredVolume, shape: tuple[int, ...], marks: Marks | None) -> StoredVolume:
+    if shape == volume.shape[1:] and not marks:
         return volume
     check_size((volume.shape[0], *shape), np.dtype(volume.dtype).itemsize)
-    digest = digest_of_value([volume.digest, shape, digest_of_octdl(*_CODE)])
+    digest = digest_of_value(
+        [volume.digest, shape, marks and marks.digest, digest_of_octdl(*_CODE)]
+    )
     return replace(volume, digest=digest, shape=(volume.shape[0], *shape))
 
 
-def _measure_entry(surface: SurfaceSettings, pair: tuple[StoredVolume, StoredVolume]) -> None:
-    """Measure the second entry, after resampling it from the first if it is missing."""
-    source, volume = pair
+def _measure_entry(
+    surface: SurfaceSettings, job: tuple[StoredVolume, StoredVolume, Marks | None]
+) -> None:
+    """Measure the second entry, after making it from the first if it is missing."""
+    source, volume, marks = job
     for kind, frames in (("ascans", source.ascans()), ("pixels", source.pixels())):
         if frames is not None and volume != source and not is_whole_array(volume.file(kind)):
-            write_array(volume.file(kind), resample_frames(frames, volume.shape[1:]))
+            frames = marks.removed_from(frames) if marks else frames
+            if frames.shape != volume.shape:
+                frames = resample_frames(frames, volume.shape[1:])
+            write_array(volume.file(kind), frames)
     write_array(volume.file(volume.surfaces.name), _measure(surface, volume.pixels()))
 
 

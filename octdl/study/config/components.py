@@ -9,7 +9,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 
 from octdl.errors import InputError, first_line
-from octdl.study.config.compose import import_target
+from octdl.search_path import import_target
 from octdl.study.config.settings import JobSettings
 
 _LISTS = ("logger", "callbacks", "augment")

@@ -1,6 +1,5 @@
 """Composing `conf/` and the user's folders with the overrides, through Hydra's public interface."""
 
-import pkgutil
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,7 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 from octdl.errors import InputError, first_line, suggestion
 from octdl.files import marks_of
 from octdl.methods.base import Method
-from octdl.search_path import VARIABLE, users_folders
+from octdl.search_path import VARIABLE, import_target, users_folders
 from octdl.settings import flattened
 from octdl.study.config.overrides import (
     COMPONENTS,
@@ -126,14 +125,6 @@ def config_files() -> list[Path]:
     """Return octdl's `config.yaml`, and then each group's files, the user's included."""
     folders = Path(str(files(_PACKAGE))), *users_folders()
     return [folders[0] / "config.yaml", *sorted(x for f in folders for x in f.glob("*/*.yaml"))]
-
-
-def import_target(target: str) -> Any:
-    users_folders()  # whose modules it makes importable
-    try:
-        return pkgutil.resolve_name(":".join(target.rsplit(".", 1)))
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise InputError(f"_target_: {target} cannot be imported: {first_line(error)}.") from error
 
 
 def method_class(name: str) -> Any:

@@ -15,12 +15,12 @@ from octdl.errors import InputError
 from octdl.files import digest_of_file, digest_of_value, safe_name
 from octdl.methods.base import Method
 from octdl.methods.bundle import read_manifest
+from octdl.search_path import import_target
 from octdl.settings import checked, flattened, nested
 from octdl.study.config.components import targets_in
 from octdl.study.config.compose import (
     choices_of,
     composed,
-    import_target,
     keys_of,
     method_class,
     published_values,

@@ -149,8 +149,13 @@ def _load_data(
     if earlier:
         inheritance.inherit_cache(study, earlier, set(sources["digest"]))
         wanted = wanted or _inherited_positive(earlier, table.classes)
-    loaded = loader.load()
-    if earlier and loaded.is_resampled:  # which gives scans other names in the cache
+    marks = study.marks() if study.fits.exist() else None
+    if marks and not settings.remove_marks:
+        raise InputError(
+            f"{study.path} has results with data.remove_marks=true. Use another --out."
+        )
+    loaded = loader.load(marks=marks)
+    if earlier and (loaded.is_resampled or loaded.marks):  # which have other names in the cache
         inheritance.inherit_cache(study, earlier, {x.stored.digest for x in loaded.bscans})
     with study.lock():
         consistency.check_data(study, table, sources)  # another command may have begun

@@ -101,7 +101,7 @@ def record_data(
         "data_root": _relative_path(study.path, table.root),
         "reader_revision": REVISION,
         "data_settings": settings.model_dump(include=_READING),
-        "typical": ScanProfile.of(loaded.bscans, loaded.originals).model_dump(),
+        "typical": ScanProfile.of(loaded.bscans, loaded.originals, loaded.marks).model_dump(),
     }
     earlier = study.description() if study.exists() else description
     if study.fits.exist():

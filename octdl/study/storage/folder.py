@@ -23,7 +23,9 @@ from filelock import FileLock
 
 from octdl.checksums import checksum_file, fails_checksum, verified, write_checksum
 from octdl.data.labels.table import LabelTable, located
+from octdl.data.scans.consoles import MarksByScanner
 from octdl.data.scans.loading import ScanLoader, ScanSet
+from octdl.data.scans.profile import ScanProfile
 from octdl.data.scans.store import Store
 from octdl.data.settings import DataSettings
 from octdl.errors import InputError
@@ -203,7 +205,12 @@ class StudyFolder:
     def loaded(self, surface: Mapping[str, Any]) -> ScanSet:
         """The study's B-scans, from the cache, or else from their files."""
         settings = self.data_settings(surface)
-        return ScanLoader(self.rows(), Store(self.cache, settings.surface), settings).load()
+        loader = ScanLoader(self.rows(), Store(self.cache, settings.surface), settings)
+        return loader.load(marks=self.marks())
+
+    def marks(self) -> MarksByScanner:
+        """What is removed from the study's scans. A study of format 2 has none."""
+        return ScanProfile.model_validate(self.description()["typical"]).marks
 
     def _stored_description(self) -> dict[str, Any]:
         stored = read_json(self._description)
