@@ -7,7 +7,9 @@ from helpers import tissue, write_data
 from PIL import Image
 
 import octdl
+from octdl.imaging import phantom
 from octdl.imaging.marks import Marks
+from octdl.imaging.rois import flatten
 
 
 def scan(seed):
@@ -40,6 +42,41 @@ def test_drawn_pixels_are_found_and_tissue_is_left(export):
 def test_clean_scans_copies_and_too_few_frames_have_no_marks():
     for frames in (map(scan, range(12)), [scan(0)] * 12, map(screenshot, range(5))):
         assert Marks.find(np.stack(list(frames))) is None
+
+
+@pytest.mark.parametrize("export", [np.copy, as_jpeg])
+@pytest.mark.parametrize(("grey", "width_px"), [(200, 12), (128, 20), (45, 6)])
+def test_a_border_of_any_grey_is_removed_whole(export, grey, width_px):
+    frames = np.stack([export(np.pad(scan(x), width_px, constant_values=grey)) for x in range(12)])
+    mask = Marks.find(frames).mask
+    assert mask[np.pad(np.zeros((96, 160), bool), width_px, constant_values=True)].all()
+    assert not mask[width_px + 4 : -width_px - 4, width_px + 4 : -width_px - 4].any()
+
+
+def test_an_inset_goes_with_the_picture_in_it():
+    frames = np.stack([scan(seed) for seed in range(12)])
+    frames[:, 4:22, 100:130] = 250
+    frames[:, 6:20, 102:128] = np.random.default_rng(0).integers(60, 220, (12, 14, 26))
+    assert Marks.find(frames).removed_from(frames)[:, :26].max() < 30
+
+
+@pytest.mark.parametrize("gain", [1.3, 1.6, 2.2])
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_saturated_tissue_is_no_mark(gain, is_flat):
+    frames = []
+    for rng in map(np.random.default_rng, range(12)):
+        patient = phantom.Patient.draw(rng)
+        power, surface = phantom.backscatter(patient, rng.random(), (1, 160, 200), rng)
+        image = phantom.simulate_image(power, patient.noise_db, rng)[0]
+        image = flatten(image, surface[0].astype(int) - 15, 110, 0)[0] if is_flat else image
+        frames.append((image * gain).clip(0, 255).astype(np.uint8))
+    assert Marks.find(np.stack(frames)) is None
+
+
+def test_a_white_entrance_line_on_flattened_scans_is_no_mark():
+    frames = np.stack([tissue(top=50, seed=seed) for seed in range(12)])
+    frames[:, 20:22] = 255
+    assert Marks.find(frames) is None
 
 
 def test_a_study_and_its_model_remove_the_same_marks(tmp_path):
