@@ -44,10 +44,20 @@ def released(tmp_path):
     return tmp_path / "released"
 
 
+@pytest.fixture(autouse=True)
+def _forget_users_modules(tmp_path_factory):
+    """Undo a test's imports from temporary folders, as another test may reuse a module's name."""
+    root, modules, paths = str(tmp_path_factory.getbasetemp()), set(sys.modules), set(sys.path)
+    yield
+    sys.path[:] = [x for x in sys.path if x in paths or not str(x).startswith(root)]
+    for name in sys.modules.keys() - modules:
+        if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(root):
+            del sys.modules[name]
+
+
 @pytest.fixture
-def config_dir(tmp_path, monkeypatch):
+def config_dir(tmp_path):
     """A function that writes files, by their names, into a user's folder and returns it."""
-    monkeypatch.setattr(sys, "path", [*sys.path])
 
     def write(files):
         for name, text in files.items():
@@ -55,9 +65,7 @@ def config_dir(tmp_path, monkeypatch):
             file.write_text(textwrap.dedent(text).lstrip())
         return tmp_path / "mine"
 
-    yield write
-    for file in tmp_path.glob("mine/*.py"):
-        sys.modules.pop(file.stem, None)
+    return write
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +81,6 @@ def run(words):
 def test_the_commands_of_a_page_run(page, lab, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
     monkeypatch.setattr(jobs, "make_job", small_job)
-    monkeypatch.setattr(sys, "path", [*sys.path])
     if page.stem == "README":  # which starts from nothing
         shutil.rmtree("study")
     rng = np.random.default_rng(0)

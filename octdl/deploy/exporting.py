@@ -21,6 +21,7 @@ from octdl.deploy.runtime import changes_scoring
 from octdl.deploy.self_check import UNCHECKED, self_check
 from octdl.errors import DamagedFileError, InputError
 from octdl.files import digest_of_file, digest_of_value, read_cached_json, safe_name, write_json
+from octdl.io.users_readers import check_same_readers
 from octdl.methods.bundle import FORMAT_VERSION, MANIFEST, Manifest, seen_key
 from octdl.methods.rois import RoiScorer
 from octdl.outputs import Outputs
@@ -70,6 +71,8 @@ def export(
     try:
         with searching(config_dir), outputs.replacing() as draft:
             manifest = _write_model(folder, choice, draft, source)
+            if data:  # or else the check would take them for other scans
+                check_same_readers(manifest.users_readers, folder.rows(Path(data))["file"])
             check = self_check(folder, choice.tested, draft, Path(data) if data else None)
             trained_by = choice.fits[0].settings.get("code", manifest.code)
             if check == UNCHECKED and manifest.code != trained_by:
@@ -161,6 +164,7 @@ def _write_model(folder: StudyFolder, choice: _Choice, draft: Path, source: str)
         positive=description["positive"],
         class_of_label=dict(zip(labels, rows["label"], strict=True)),
         readers=data.readers(list(rows["scanner"].unique())),
+        users_readers=description.get("users_readers", {}),
         pixel_um=description["pixel_um"],
         resample=data.resample,
         surface=data.surface,

@@ -18,6 +18,7 @@ from octdl.imaging.intensity import IntensityMap, without_hot_pixels
 from octdl.imaging.resampling import resample_frames
 from octdl.io.readers import read_parts
 from octdl.io.settings import ReaderSettings
+from octdl.io.users_readers import check_same_readers
 from octdl.io.volume import Volume, check_size
 from octdl.methods.bundle import Manifest
 
@@ -64,6 +65,7 @@ class Converter:
 
     def frames(self, row: Mapping[str, Any], reader: ReaderSettings) -> Iterator[Frames]:
         """Yield the frames of a label table's row, whose `file` is a path or a `Volume`."""
+        check_same_readers(self._manifest.users_readers, [row["file"]])
         done = 0
         for part in read_parts(row["file"], reader, _PART_BYTES):
             count, _, width = part.pixels.shape

@@ -1,16 +1,17 @@
 """Read bare arrays: those of NumPy and binary files, and those found in MATLAB and HDF5 files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
 
 from octdl.imaging.fringes import Calibration, decibels, reconstruct
 from octdl.io.settings import MAX_UM, ReaderSettings
+from octdl.io.variables import Array, plausible_sizes, scan_name, size_name
 from octdl.io.volume import Volume, check_bytes, check_size, part_slices
 
 AXES = ("frame", "depth", "width")
@@ -18,20 +19,6 @@ _MIN_CHECKED_PX, _CHECKED_FRAMES = 32, 64
 _MAX_HUMP_RATIO = 3
 _MIRRORS = ("mirror_sample_side", "mirror_other_side")
 _FRINGE_ARRAYS = ("fringes", "background", "chirp", "phase", *_MIRRORS, "axial_um", "lateral_um")
-
-
-class Array(NamedTuple):
-    """The shape and type of an array that has not been read yet, and a function that reads it."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    load: Callable[..., np.ndarray]
-    can_slice: bool = False
-    """Whether `load` takes an index, and then reads only that part."""
-    axes: tuple[str, ...] | None = None
-    """The order of its axes, if the file names them."""
-    finish: Callable[[Volume], Volume] = lambda volume: volume
-    """Applies what the file says about the frames' values and orientation."""
 
 
 def read_npy(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
@@ -55,7 +42,7 @@ def read_npz(file: Path, settings: ReaderSettings, part_bytes: float) -> Iterato
                 arrays[name] = Array(*_npy_header(handle), partial(content.get, name))
             check_bytes(prod(arrays[name].shape) * arrays[name].dtype.itemsize)
         if "fringes" in arrays and not settings.variable:
-            yield _from_fringes(dict(content))
+            yield _from_fringes(dict(content), settings)
         else:
             yield from read_variable(arrays, settings, part_bytes)
 
@@ -94,18 +81,15 @@ def read_variable(
     """Read the variable that the user names, or else the only picture, with any pixel sizes."""
     numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "buifc"}
     pictures = [name for name, x in numeric.items() if sum(side > 1 for side in x.shape) > 1]
-    wanted = [settings.variable.strip("/")] if settings.variable else pictures
-    if len(wanted) != 1 or wanted[0] not in numeric:
-        if not pictures:
-            raise ValueError("it holds no numeric array of two or three dimensions")
-        choices = ", ".join(f"{name} {list(arrays[name].shape)}" for name in pictures[:20])
-        raise ValueError(f"say which array is the scan, with data.reader.variable: {choices}")
-    sizes = {
-        name: float(numeric[name].load().item())
-        for name in MAX_UM
-        if name in numeric and prod(numeric[name].shape) == 1
-    }
-    return _read_parts(numeric[wanted[0]], settings, part_bytes, matlab, **sizes)
+    name = scan_name(numeric, pictures, settings.variable, matlab)
+    found = {key: at for key in MAX_UM if (at := size_name(key, name, numeric, pictures))}
+    stated = {key: float(numeric[at].load().item()) for key, at in found.items()}
+    sizes = plausible_sizes(stated, settings)
+    is_revised = any(
+        found[key] != key or sizes != stated for key in sizes if not getattr(settings, key)
+    )
+    parts = _read_parts(numeric[name], settings, part_bytes, matlab, **sizes)
+    return (part.revised(is_revised) for part in parts)
 
 
 def _read_parts(
@@ -143,18 +127,22 @@ def _read_parts(
         return array.finish(volume.revised(not settings.axes and order != sorted(order)))
 
     sample = read(slice(None, None, -(-count // _CHECKED_FRAMES)) if parts[1:] else parts[0])
-    if not named and not settings.circular and (problem := _axis_order_problem(sample.pixels)):
-        raise ValueError(
-            f"its shape {list(shape)} is taken as [{','.join(axes)}], but {problem}. "
-            "Name the axes in their order with data.reader.axes"
-        )
+    if not named and not settings.circular:
+        if sample.pixels.shape[2] in (3, 4) and min(sample.pixels.shape[:2]) >= _MIN_CHECKED_PX:
+            raise ValueError(
+                f"its shape {list(shape)} looks like one colour picture. Save that as grey, PNG or "
+                "TIFF. If the last axis counts B-scans, set data.reader.axes=[depth,width,frame]"
+            )
+        if problem := axis_order_problem(sample.pixels):
+            raise ValueError(
+                f"its shape {list(shape)} is taken as [{','.join(axes)}], but {problem}. "
+                "Name the axes in their order with data.reader.axes"
+            )
     return map(read, parts) if parts[1:] else iter([sample])
 
 
-def _axis_order_problem(pixels: np.ndarray) -> str:
+def axis_order_problem(pixels: np.ndarray) -> str:
     """Say why axis 1 may not be depth, along which brightness rises and fades, or return ""."""
-    if pixels.shape[2] in (3, 4) and min(pixels.shape[:2]) >= _MIN_CHECKED_PX:
-        return "it looks like one colour picture"
     humps = []
     for axis, side in enumerate(pixels.shape):
         steps = [1 if other == axis else -(-n // 64) for other, n in enumerate(pixels.shape)]
@@ -171,7 +159,7 @@ def _axis_order_problem(pixels: np.ndarray) -> str:
     return ""
 
 
-def _from_fringes(arrays: dict[str, np.ndarray]) -> Volume:
+def _from_fringes(arrays: dict[str, np.ndarray], settings: ReaderSettings) -> Volume:
     """Reconstruct a volume from the raw fringes and calibration in a `.npz` file."""
     if unknown := sorted(arrays.keys() - set(_FRINGE_ARRAYS)):
         extra, allowed = ", ".join(unknown), ", ".join(_FRINGE_ARRAYS[1:])
@@ -186,7 +174,9 @@ def _from_fringes(arrays: dict[str, np.ndarray]) -> Volume:
     frames = np.array(arrays["fringes"], ndmin=3, copy=None)
     check_size((len(frames), frames.shape[2] // 2, frames.shape[1]), 12)
     ascans = np.stack([reconstruct(x, calibration, arrays.get("background")) for x in frames])
-    sizes = {name: arrays[name].item() for name in ("axial_um", "lateral_um") if name in arrays}
+    sizes = {name: arrays[name].item() for name in MAX_UM if name in arrays}
     if not all(size > 0 for size in sizes.values()):
         raise ValueError("its pixel sizes must be positive")
-    return Volume(decibels(ascans), **sizes, ascans=ascans)
+    kept = plausible_sizes(sizes, settings)
+    is_revised = kept != sizes and not all(getattr(settings, name) for name in kept)
+    return Volume(decibels(ascans), **kept, ascans=ascans).revised(is_revised)

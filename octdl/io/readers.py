@@ -1,6 +1,5 @@
 """Reading a scan file or a folder of frames, whatever its format."""
 
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from os import PathLike
@@ -15,7 +14,7 @@ from octdl.imaging.polar import unwrap
 from octdl.io import arrays
 from octdl.io.colours import grey
 from octdl.io.dicom import read_dicom
-from octdl.io.dicom_folders import in_frame_order, is_companion
+from octdl.io.dicom_folders import in_frame_order, is_companion, is_unnamed_dicom
 from octdl.io.hdf5 import read_hdf5
 from octdl.io.matlab import read_matlab
 from octdl.io.pictures import read_picture
@@ -138,8 +137,10 @@ def files_of(path: Path) -> list[Path]:
         raise InputError(f"{path} does not exist.")
     files = [file for file in files if _suffix_of(file)]
     if not files:
-        formats = ", ".join(READERS | users_readers())
-        raise InputError(f"{path} is no scan that octdl reads. Formats: {formats}.")
+        raise InputError(
+            f"{path} {'holds' if path.is_dir() else 'is'} no scan that octdl reads. "
+            "Name a reader for its format with --config-dir."
+        )
     return sorted(files, key=lambda file: numeric_order(file.name)) if files[1:] else files
 
 
@@ -150,13 +151,9 @@ def format_of(file: Path) -> str | None:
 
 
 def _suffix_of(file: Path) -> str | None:
-    """DICOM files are often named by a number alone."""
     if (suffix := file.suffix.lower()) in READERS or suffix in users_readers():
         return suffix
-    if re.fullmatch(r"(\.\d+)?", suffix) and file.name != "DICOMDIR" and file.is_file():
-        with file.open("rb") as handle:
-            return ".dcm" if handle.read(132).endswith(b"DICM") else None
-    return None
+    return ".dcm" if is_unnamed_dicom(file) else None
 
 
 def _check_file_sizes(path: Path, files: list[Path]) -> None:
@@ -195,7 +192,7 @@ def _file_parts(
 ) -> Iterator[Volume]:
     try:
         if (suffix := _suffix_of(file) or "") in own:
-            parts = _memory_parts(as_volume(own[suffix].read(file)), settings, part_bytes)
+            parts = _memory_parts(own[suffix].read(file), settings, part_bytes, check_axes=True)
             yield from (replace(part, format=suffix) for part in parts)
             return
         for part in READERS[suffix](file, settings, part_bytes):
@@ -230,7 +227,9 @@ def adjusted(volume: Volume, settings: ReaderSettings) -> Volume:
     return replace(volume, pixels=pixels, ascans=ascans, settings=now, **sizes)
 
 
-def _memory_parts(volume: Volume, settings: ReaderSettings, part_bytes: float) -> Iterator[Volume]:
+def _memory_parts(
+    volume: Volume, settings: ReaderSettings, part_bytes: float, *, check_axes: bool = False
+) -> Iterator[Volume]:
     """Treat a scan in memory as its file would be treated, apart from what has been done to it."""
     stated = volume.settings.model_dump(exclude_defaults=True)
     keys = (key for key, formats in _DECODING.items() if volume.format in formats)
@@ -241,7 +240,9 @@ def _memory_parts(volume: Volume, settings: ReaderSettings, part_bytes: float) -
             "octdl.read, or pass the file's path."
         )
     for name, limit in MAX_UM.items():
-        if (size := getattr(volume, name)) and not MIN_UM <= size <= limit:
+        if isinstance(size := getattr(volume, name), str):
+            raise InputError(f"The Volume's {name} is text, not a number.")
+        if size and not MIN_UM <= size <= limit:
             raise InputError(f"The Volume's {name} is {size}, not {MIN_UM} to {limit} µm.")
     pixels = as_volume(volume.pixels).pixels
     is_colour = pixels.ndim in (3, 4) and pixels.shape[-1] <= _MAX_CHANNELS
@@ -253,6 +254,17 @@ def _memory_parts(volume: Volume, settings: ReaderSettings, part_bytes: float) -
     frames = np.array(grey(pixels, settings.colormap) if is_colour else pixels, ndmin=3, copy=None)
     if not volume.format and frames.shape[2] > 3 * frames.shape[1]:  # already unwrapped
         settings = settings.model_copy(update={"circular": False})
+    if check_axes and not (volume.format or settings.circular):  # octdl.read has checked its own
+        _check_axis_order(frames, settings)
     for part in part_slices(len(frames), frames[0].nbytes, part_bytes):
         ascans = None if volume.ascans is None else volume.ascans.reshape(frames.shape)[part]
         yield adjusted(replace(volume, pixels=frames[part], ascans=ascans, revision=0), settings)
+
+
+def _check_axis_order(frames: np.ndarray, settings: ReaderSettings) -> None:
+    is_confirmed = settings.axes in (arrays.AXES, arrays.AXES[1:])
+    if not is_confirmed and (problem := arrays.axis_order_problem(frames)):
+        raise ValueError(
+            f"its reader's {list(frames.shape)} is taken as [frame,depth,width], but {problem}. "
+            "Transpose it in the reader, or confirm it with data.reader.axes=[frame,depth,width]"
+        )

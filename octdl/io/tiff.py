@@ -99,6 +99,8 @@ def _series_parts(
     # The axis that may hold either colours or frames.
     planes = "S" if (axes, series.kind) == ("SYX", "shaped") else "C" * (sides.get("C", 1) > 1)
     stacked = [x for x, n in zip(axes, series.shape, strict=True) if n > 1 and x not in "YXS"]
+    if len(slices := [x for x in stacked if x != "C"]) > 1:
+        raise ValueError(f"it has the axes {axes}; save one stack of B-scans per file")
     if planes and sides[planes] <= 4 and (planes == "S" or "S" not in axes):
         pixels = np.moveaxis(series.asarray(), axes.index(planes), -3)
         if _are_colours(tiff, page, pixels, settings):
@@ -108,8 +110,11 @@ def _series_parts(
         if len(stacked) <= 1:
             yield page, _to_frames(page, pixels, "IYX", None)
             return
-    if len(stacked) > 1:
-        raise ValueError(f"it has the axes {axes}; save one stack of B-scans per file")
+    if slices and "C" in stacked:
+        raise ValueError(
+            f"it has the axes {axes}, with {sides['C']} channels in each frame; save the "
+            "intensity channel alone"
+        )
     parts = part_slices(series.size // page.size, page.nbytes, part_bytes)
     if parts[1:] and page.samplesperpixel == 1:
         for part in parts:
@@ -139,6 +144,8 @@ def _are_colours(
         pictures = planes.reshape(-1, *planes.shape[-3:])
         return count > 2 and is_one_picture(pictures[len(pictures) // 2])
     if count != 3 and page.samplesperpixel == 1:
+        if planes.size > count * page.size:  # a hyperstack, for which the hint would not help
+            return False
         raise ValueError(f"it has {count} channels; save one per file. {_AS_FRAMES_HINT}")
     return True
 

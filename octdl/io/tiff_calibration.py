@@ -1,5 +1,6 @@
 """The pixel size and the value scale that a TIFF's tags and its ImageJ or OME description state."""
 
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 _MICRONS = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6} | dict.fromkeys(
     ("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1.0
 )
+_PREFIXES = {"nano": "nm", "micro": "um", "milli": "mm", "centi": "cm", "": "m"}
 _RESOLUTION_UNITS = {3: "cm", 4: "mm", 5: "um"}  # inches are a printer's
 _FINEST_PRINT_UM = 20  # 1,200 dots per inch are 21 µm each
 _STRAIGHT_LINE = 0  # of ImageJ's calibration functions
@@ -37,8 +39,9 @@ def calibrated(volume: Volume, tiff: "TiffFile") -> Volume:
 def _imagej_um(tiff: "TiffFile", imagej: dict[str, Any]) -> tuple[_Sizes, bool] | None:
     """Like the two functions below, return any sizes, and whether they make a revised reading."""
     page = tiff.pages.first
-    x_unit = _MICRONS.get(imagej.get("unit", ""))
-    y_unit = _MICRONS.get(imagej.get("yunit", ""), x_unit)
+    names = [str(imagej.get(key, "")) for key in ("unit", "yunit")]
+    x_unit, y_unit = map(_unit_um, names)
+    y_unit = y_unit or x_unit
     if not (x_unit and y_unit and all(page.resolution)):
         return None
     columns, rows = page.resolution
@@ -49,7 +52,16 @@ def _imagej_um(tiff: "TiffFile", imagej: dict[str, Any]) -> tuple[_Sizes, bool] 
         return (_MICRONS["cm"] / rows, _MICRONS["cm"] / columns), True
     if x_unit == _MICRONS["cm"]:  # which ImageJ also copies from a print resolution
         return _unless_for_print(y_unit / rows, x_unit / columns)
-    return (y_unit / rows, x_unit / columns), y_unit != x_unit or x_unit > _MICRONS["mm"]
+    is_spelt_out = names[0] not in _MICRONS and y_unit / rows <= MAX_UM["axial_um"]
+    is_revised = is_spelt_out or y_unit != x_unit or x_unit > _MICRONS["mm"]
+    return (y_unit / rows, x_unit / columns), is_revised
+
+
+def _unit_um(name: str) -> float | None:
+    """ImageJ's unit is free text, such as `um`, `Microns` or `millimetre`."""
+    if match := re.fullmatch(r"(\w*)met(?:er|re)s?", name.lower()):
+        name = _PREFIXES.get(match[1], "")
+    return _MICRONS.get(name) or _MICRONS.get(name.lower())
 
 
 def _ome_um(tiff: "TiffFile") -> tuple[_Sizes, bool] | None:

@@ -38,6 +38,8 @@ class Manifest(Settings):
     class_of_label: dict[str, str]
     readers: Annotated[dict[str, ReaderSettings], Field(min_length=1)]
     """By scanner."""
+    users_readers: dict[str, str] = Field(default_factory=dict)
+    """The digests of the user's own readers that its study used, by suffix."""
     pixel_um: tuple[float | None, float | None]
     resample: bool
     surface: SurfaceSettings

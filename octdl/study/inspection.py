@@ -44,15 +44,18 @@ def inspect(
 ) -> Inspection:
     """Write `inspect.html`, `scans.csv` and `findings.csv` to `out`. See `train`."""
     with searching(config_dir):
-        config, folder = composed(overrides), Path(out)
-        roi, settings = config["method"].get("roi"), JobSettings.of(config)
-        if roi and "kind" not in roi:  # its method's class says what it is
-            roi = getattr(job_from(config).method.settings, "roi", None)
+        return _inspect(Source.of(data, pattern, labels), Path(out), overrides)
+
+
+def _inspect(source: Source, folder: Path, overrides: Overrides) -> Inspection:
+    config = composed(overrides)
+    roi, settings = config["method"].get("roi"), JobSettings.of(config)
+    if roi and "kind" not in roi:  # its method's class says what it is
+        roi = getattr(job_from(config).method.settings, "roi", None)
     layout = make_layout(roi) if isinstance(roi, dict | Layout) else None
     if (folder / "study.json").exists():
         raise InputError(f"{folder} has tables that inspect would overwrite. Choose another --out.")
-    source, by_patient = Source.of(data, pattern, labels), settings.split.by == "patient"
-    table = settings.data.label_table(source, by_patient, needs_files=False)
+    table = settings.data.label_table(source, settings.split.by == "patient", needs_files=False)
     outputs = Outputs(folder, "inspect", [table.file])
     outputs.check_free(["inspect.html", "scans.csv", "findings.csv"])
     with scratch_for_scans(folder) as cache:

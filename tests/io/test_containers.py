@@ -96,3 +96,78 @@ def test_raw_thorlabs_cameras_each_have_their_own_calibration(tmp_path):
         writers.thorlabs_archive(file, members | extra)
         with pytest.raises(octdl.InputError, match=message):
             octdl.read(file)
+
+
+def test_arrays_inside_matlabs_structs_and_cells(tmp_path):
+    def read(content, **settings):
+        scipy.io.savemat(tmp_path / "a.mat", content, do_compression=True)
+        return octdl.read(tmp_path / "a.mat", **settings)
+
+    preview, cell = FRAME[::2, ::2], np.array([["text", None]])
+    cell[0, 1] = FRAME
+    for content, name in (({"s": {"img": FRAME}}, "s/img"), ({"c": cell}, "c/2")):
+        np.testing.assert_array_equal(read(content).pixels[0], FRAME)
+        with pytest.raises(octdl.InputError, match=rf"variable: {name} \[48, 64\], preview"):
+            read(content | {"preview": preview})
+    assert read({"s": {"img": FRAME * 1j}, "x": preview}, variable="s.img").ascans is not None
+    volume = read({"img": FRAME, "meta": {"turn": np.eye(3), "mask": FRAME > 9}})
+    assert (volume.pixels.shape, volume.revision) == ((1, 48, 64), 0)
+    with pytest.raises(octdl.InputError, match=r"no numeric array of that name\. Did you mean img"):
+        read({"img": FRAME}, variable="im")
+    with h5py.File(tmp_path / "v73.mat", "w") as content:
+        content["preview"], content["#refs#/a"] = preview.T, FRAME.T
+        cell = content.create_dataset("c", (2, 1), h5py.ref_dtype)
+        cell[:, 0] = [content["#refs#/a"].ref, cell.ref]
+    with pytest.raises(octdl.InputError, match=r"variable: c/1 \[48, 64\].*preview"):
+        octdl.read(tmp_path / "v73.mat")
+    np.testing.assert_array_equal(octdl.read(tmp_path / "v73.mat", variable="c/1").pixels[0], FRAME)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "axial_um", "revision"),
+    [
+        ({"axial_um": 6}, 6, 0),
+        ({"axial_um": 6, "s/axial_um": 4}, 4, 1),
+        ({"meta/axial_um": 4}, 4, 1),
+        ({"fundus/axial_um": 9, "fundus/img": FRAME}, None, 0),
+    ],
+)
+def test_a_pixel_size_is_found_near_its_scan(tmp_path, arrays, axial_um, revision):
+    with h5py.File(tmp_path / "a.h5", "w") as content:
+        content.update(arrays | {"s/img": FRAME})
+    volume = octdl.read(tmp_path / "a.h5", variable="s/img")
+    assert (volume.axial_um, volume.revision) == (axial_um, revision)
+
+
+@pytest.mark.parametrize("name", ["scan", "fringes"])
+def test_a_pixel_size_in_another_unit_is_refused(tmp_path, name):
+    np.savez(file := tmp_path / "a.npz", **{name: FRAME}, axial_um=0.006, lateral_um=5)
+    with pytest.raises(octdl.InputError, match=r"axial_um is 0\.006.*data\.reader\.axial_um"):
+        octdl.read(file)
+    volume = octdl.read(file, axial_um=6)
+    assert (volume.axial_um, volume.lateral_um, volume.revision) == (6, 5, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "fill", "value"),
+    [("_FillValue", 999, 10), ("missing_value", -999, 10), ("_FillValue", 0, 0)],
+)
+def test_missing_pixels_become_dark(tmp_path, name, fill, value):
+    frame = FRAME.clip(10).astype(np.int16)
+    frame[0], frame[1] = fill, 10
+    with h5py.File(tmp_path / "a.h5", "w") as content:
+        content.create_dataset("scan", data=frame).attrs[name] = fill
+    volume, frame[0] = octdl.read(tmp_path / "a.h5"), value
+    np.testing.assert_array_equal(volume.pixels[0], frame)
+    assert volume.revision == (fill != value)
+
+
+@pytest.mark.parametrize(("mode", "axis"), [("INTERLACE_PIXEL", 2), ("INTERLACE_PLANE", 0)])
+def test_a_true_colour_image_is_one_frame(tmp_path, mode, axis):
+    with h5py.File(tmp_path / "a.h5", "w") as content:
+        image = content.create_dataset("scan", data=np.stack([FRAME] * 3, axis))
+        image.attrs.update(IMAGE_SUBCLASS="IMAGE_TRUECOLOR", INTERLACE_MODE=mode)
+    np.testing.assert_array_equal(octdl.read(tmp_path / "a.h5").pixels, [FRAME])
+    np.save(tmp_path / "a.npy", np.dstack([FRAME] * 3))
+    with pytest.raises(octdl.InputError, match=r"colour picture\. Save that as grey"):
+        octdl.read(tmp_path / "a.npy")

@@ -227,3 +227,30 @@ def test_a_folder_without_oct_is_refused_with_the_cause(tmp_path):
     write_folder(tmp_path, [{"sop": FUNDUS}, {"sop": uid.CTImageStorage, "Modality": "CT"}])
     with pytest.raises(octdl.InputError, match="IM1 cannot be read: it is a CT image"):
         octdl.read(tmp_path)
+
+
+@pytest.mark.parametrize("remains", [b"", bytes(500), b"x" * 60])
+def test_what_a_failed_copy_has_left_is_not_passed_over(tmp_path, remains):
+    write_folder(tmp_path, [{}, {}, {}])
+    (tmp_path / "LOCKFILE").touch()
+    assert order_in(tmp_path) == [0, 1, 2]
+    (tmp_path / "IM1").write_bytes(remains)
+    assert list(scan_files(tmp_path)) == ["IM0", "IM1", "IM2"]
+    with pytest.raises(octdl.InputError, match="IM1 cannot be read"):
+        octdl.read(tmp_path)
+
+
+def test_a_copy_counts_once_but_a_shared_uid_is_no_copy(tmp_path):
+    write_folder(tmp_path, [{"SOPInstanceUID": "1.2"}] * 2)
+    assert (order_in(tmp_path), octdl.read(tmp_path).revision) == ([0, 1], 0)
+    (tmp_path / "IM0 - Copy").write_bytes((tmp_path / "IM0").read_bytes())
+    assert (order_in(tmp_path), octdl.read(tmp_path).revision) == ([0, 1], 1)
+
+
+def test_pictures_do_not_mix_with_secondary_captures(tmp_path):
+    write_folder(tmp_path, [{"sop": CAPTURE}] * 2)
+    Image.new("L", (11, 7)).save(tmp_path / "fundus.jpg")
+    assert (order_in(tmp_path), octdl.read(tmp_path).revision) == ([0, 1], 1)
+    Image.new("L", (11, 7)).save(tmp_path / "other.jpg")
+    with pytest.raises(octdl.InputError, match=r"both IM0 and fundus\.jpg"):
+        octdl.read(tmp_path)

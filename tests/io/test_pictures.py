@@ -182,3 +182,19 @@ def test_an_ome_stack_that_lacks_planes_is_refused(tiff, tmp_path):
     tifffile.tiffcomment(tmp_path / "a.tif", text.replace('SizeZ="4"', 'SizeZ="6"'))
     with pytest.raises(octdl.InputError, match="other files"):
         octdl.read(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(
+    ("unit", "um"), [("micrometer", 1), ("Microns", 1), ("millimetres", 1e3), ("meter", 1e6)]
+)
+def test_imagejs_units_may_be_spelt_out(tiff, unit, um):
+    volume = tiff(FRAME, imagej=True, resolution=(um / 5, um / 6), metadata={"unit": unit})
+    assert (volume.axial_um, volume.lateral_um, volume.revision) == pytest.approx((6, 5, 1))
+
+
+@pytest.mark.parametrize("count", [2, 4, 5])
+@pytest.mark.parametrize("software", [None, False])
+def test_a_hyperstacks_channels_are_named_as_the_cause(tiff, count, software):
+    noise = np.random.default_rng(0).integers(0, 255, (2, count, 7, 11), np.uint8)
+    with pytest.raises(octdl.InputError, match=f"{count} channels in each frame"):
+        tiff(noise, imagej=True, software=software)

@@ -44,7 +44,7 @@ def test_a_users_reader_takes_its_suffixes_and_the_common_settings(mine, tmp_pat
     with pytest.raises(octdl.InputError, match="no scan that octdl reads"):
         octdl.read(tmp_path / "a.lab")
     (tmp_path / "a.lab").write_bytes(b"123")
-    with pytest.raises(octdl.InputError, match=r"a\.lab cannot be read: cannot reshape"):
+    with pytest.raises(octdl.InputError, match=r"a\.lab cannot be read: .*ValueError: cannot"):
         octdl.read(tmp_path / "a.lab", config_dir=mine)
 
 

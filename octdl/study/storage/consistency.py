@@ -15,6 +15,7 @@ from octdl.data.scans.profile import ScanProfile
 from octdl.data.settings import DataSettings
 from octdl.errors import InputError, listing
 from octdl.files import digest_of_value
+from octdl.io.users_readers import digests_of_readers
 from octdl.io.volume import REVISION
 from octdl.study.config.compose import published_values
 from octdl.study.config.job import Job
@@ -100,6 +101,7 @@ def record_data(
         "resampled_to": loaded.pixel_um if loaded.is_resampled else None,
         "data_root": _relative_path(study.path, table.root),
         "reader_revision": REVISION,
+        "users_readers": digests_of_readers(table.rows["file"]),
         "data_settings": settings.model_dump(include=_READING),
         "typical": ScanProfile.of(loaded.bscans, loaded.originals, loaded.marks).model_dump(),
     }
