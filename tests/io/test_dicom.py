@@ -95,6 +95,12 @@ def test_scale_and_sign(read, tags, expected):
     assert volume.revision == (expected is not STACK and "photometric" not in tags)
 
 
+def test_values_are_rescaled_before_they_are_inverted(read):
+    volume = read(photometric="MONOCHROME1", RescaleSlope=2, RescaleIntercept=10)
+    np.testing.assert_array_equal(volume.pixels, -(2.0 * STACK + 10))
+    assert volume.revision == 1
+
+
 def test_a_modality_table_and_floating_point_pixels(read, tmp_path):
     table = dataset(LUTDescriptor=[256, 0, 16], LUTData=(np.arange(256, dtype="<u2") * 3).tobytes())
     np.testing.assert_array_equal(read(ModalityLUTSequence=[table]).pixels, 3.0 * STACK)
