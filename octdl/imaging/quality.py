@@ -53,4 +53,5 @@ def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
 
 def looks_upside_down(bscan: np.ndarray, traced: Surface) -> bool:
     """Return whether the sharp edge, where light enters the tissue, faces the frame's bottom."""
-    return trace_surface(bscan[::-1]).step > _MIN_STEP_RATIO * max(traced.step, _BLUNT_STEP)
+    flipped = trace_surface(bscan[::-1], dim_layers=False)
+    return flipped.step > _MIN_STEP_RATIO * max(traced.step, _BLUNT_STEP)

@@ -70,7 +70,7 @@ def shows_tissue(bscan: np.ndarray, traced: Surface | None = None) -> bool:
     sample = np.asarray(bscan[:, :: max(bscan.shape[1] // 32, 1)], np.float32)
     rows = ndimage.grey_opening(sample.mean(axis=1), _SHEATH_PX + 1)
     is_obvious = rows.var() > sample.var() * (_OBVIOUS_SHARE + 1 / len(sample.T))
-    if is_obvious or (not traced and not np.isnan(trace_surface(bscan).support)):
+    if is_obvious or (not traced and not np.isnan(trace_surface(bscan, dim_layers=False).support)):
         return True
     return _has_bright_patch(bscan)
 
@@ -85,7 +85,7 @@ def _has_bright_patch(bscan: np.ndarray) -> bool:
     return bool(np.ptp(np.percentile(patches, [10, 98])) > _MIN_RANK_GAP)
 
 
-def trace_surface(bscan: np.ndarray) -> Surface:
+def trace_surface(bscan: np.ndarray, *, dim_layers: bool = True) -> Surface:
     # The compiled functions get one type and allocate nothing, which keeps compiling short.
     pixels, width = with_finite_values(np.array(bscan, np.float32, order="C")), bscan.shape[1]
     black, highest = float(pixels.min()), float(pixels.max())
@@ -95,7 +95,7 @@ def trace_surface(bscan: np.ndarray) -> Surface:
     for limits in ((black, white_level(bscan.dtype, black, highest)), (np.nan, np.nan)):
         _average_blocks(pixels, *data_rows(pixels, *limits), block_px, blocks)
         tops = np.where(pixels[0, ::block_px] == black, np.float32(black), np.nan)
-        if surface := _trace_blocks(blocks, tops, _MEDIAN_PX // block_px | 1):
+        if surface := _trace_blocks(blocks, tops, _MEDIAN_PX // block_px | 1, dim_layers):
             centres = np.arange(len(blocks)) * block_px + (block_px - 1) / 2
             rows, bright_rows = (
                 np.interp(np.arange(width), centres, path).round().astype(np.int32)
@@ -105,7 +105,9 @@ def trace_surface(bscan: np.ndarray) -> Surface:
     return Surface(rows := np.zeros(width, np.int32), np.nan, 0.0, rows)
 
 
-def _trace_blocks(with_lines: np.ndarray, tops: np.ndarray, median_blocks: int) -> Surface | None:
+def _trace_blocks(
+    with_lines: np.ndarray, tops: np.ndarray, median_blocks: int, dim_layers: bool
+) -> Surface | None:
     """Trace a path with rough air and tissue levels, then again with the levels around it.
 
     `tops` is the value of the black above each block's data, or NaN if there is none.
@@ -146,6 +148,8 @@ def _trace_blocks(with_lines: np.ndarray, tops: np.ndarray, median_blocks: int) 
     step = (below.mean() - above.mean()) / (tissue - air) * (np.median(path) > _BLUR_PX)
     path = (path + np.argmax(below >= _EDGE_SHARE * below.max())).clip(max=blocks.shape[1] - 1)
     path = ndimage.median_filter(path, median_blocks, mode="nearest")
+    if not dim_layers:
+        return Surface(path, float(support), float(step), path)
     levels = Levels(tissue, dark, noise)
     lifted, doubt = over_dim_layers(with_lines, blocks, tops, path, levels, median_blocks)
     return Surface(lifted, float(support), float(step), path, doubt)

@@ -123,11 +123,13 @@ def _as_described(dataset: "Dataset", volume: Volume) -> Volume:
 
 def _without_fill(dataset: "Dataset", stored: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """Make missing pixels as dark as their frame's darkest. A stored 0 that is darker stays."""
+    stated = (np.ravel(dataset.attrs.get(name, [])) for name in ("_FillValue", "missing_value"))
+    fills = [fill for values in stated if values.dtype.kind in "uif" for fill in values.tolist()]
+    if not fills:
+        return pixels
     is_fill = np.zeros(stored.shape, bool)
-    for name in ("_FillValue", "missing_value"):
-        values = np.ravel(dataset.attrs.get(name, []))
-        for value in values.tolist() if values.dtype.kind in "uif" else ():
-            is_fill |= stored == value
+    for fill in fills:
+        is_fill |= stored == fill
     if not is_fill.any():
         return pixels
     known = np.ma.masked_array(pixels, is_fill | ~np.isfinite(pixels))

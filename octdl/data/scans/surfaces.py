@@ -28,5 +28,5 @@ class SurfaceSettings(Settings):
                 bscan, **self.model_dump(exclude={"rule", "dim_layers", "median_px"})
             )
             return surface_of(mask, self.median_px), bool(mask.any())
-        traced = traced or trace_surface(bscan)
+        traced = traced or trace_surface(bscan, dim_layers=self.dim_layers)
         return traced.rows if self.dim_layers else traced.bright_rows, not np.isnan(traced.support)
