@@ -9,7 +9,7 @@ import numpy as np
 from octdl.data.labels.row_checks import TO_THE_END, bounds_past
 from octdl.data.labels.spelling import identity
 from octdl.data.scans.bscan import Bscan, MemoryVolume
-from octdl.data.scans.consoles import marks_on
+from octdl.data.scans.consoles import cleaning_of
 from octdl.data.scans.geometry import Geometry, pixel_um_of
 from octdl.data.scans.profile import with_intensity_flaws
 from octdl.data.scans.store import storable
@@ -96,8 +96,9 @@ class Converter:
                 notes.append("pixel size unknown")
         if np.isnan(sizes_um[1]):
             sizes_um[1] = manifest.pixel_um[1] or np.nan
-        if marks := marks_on(pixels.shape[1:], scanner, profile.marks):
-            pixels = marks.removed_from(pixels)
+        cleaning = cleaning_of(pixels.shape[1:], scanner, profile.marks)
+        if cleaning and part.ascans is None:
+            pixels = cleaning.removed_from(pixels)
         geometry = Geometry.of(row, pixels.shape[1:], sizes_um, manifest.pixel_um)
         if geometry.is_resampled and not manifest.resample:
             geometry = Geometry.of(row, pixels.shape[1:], sizes_um, (None, None))

@@ -10,6 +10,7 @@ import octdl
 from octdl.imaging import phantom
 from octdl.imaging.marks import Marks
 from octdl.imaging.rois import flatten
+from octdl.imaging.window import without_window
 
 
 def scan(seed):
@@ -96,3 +97,39 @@ def test_a_study_and_its_model_remove_the_same_marks(tmp_path):
     kept = octdl.train(table, tmp_path / "kept", [*settings, "data.remove_marks=false"])
     features = [pd.read_csv(x.path / "features/contours.csv")["S1"] for x in (study, kept)]
     assert not np.allclose(*features)
+
+
+def in_a_window(image, grey=200, width_px=10):
+    """A border over the frame's edge, with a title bar of another grey that holds some text."""
+    framed = np.pad(image[width_px:-width_px, width_px:-width_px], width_px, constant_values=grey)
+    framed[: width_px + 6], framed[3:9, 10:40:2] = 110, 255
+    return framed
+
+
+@pytest.mark.parametrize("export", [np.copy, as_jpeg, lambda x: x.astype(np.float32) - 300])
+@pytest.mark.parametrize(("grey", "width_px"), [(255, 3), (200, 10), (128, 13), (45, 6)])
+def test_a_window_is_removed_from_a_single_frame(export, grey, width_px):
+    frames = np.stack([export(scan(1)), export(in_a_window(scan(0), grey, width_px))])
+    untouched, cleaned = without_window(frames)
+    np.testing.assert_array_equal(untouched, frames[0])
+    assert np.quantile(cleaned[:24] - frames.min(), 0.99) < 40
+    np.testing.assert_array_equal(cleaned[25:-20, 20:-20], frames[1, 25:-20, 20:-20])
+
+
+def test_padding_smooth_air_and_a_narrow_specimen_are_no_window():
+    narrow = np.full((96, 160), 20, np.uint8)
+    narrow[20:, 25:-25] = scan(0)[20:, 25:-25]
+    shifted = np.pad(scan(0), ((12, 0), (12, 0)), constant_values=255)
+    for frame in (scan(0), narrow, shifted, np.pad(scan(0), 9), np.zeros((1, 1), np.uint8)):
+        assert without_window(frames := frame[None]) is frames
+
+
+def test_a_window_is_removed_in_a_small_study_and_by_a_model_that_has_seen_none(tmp_path):
+    clean, settings = np.stack(list(map(scan, range(6)))), ["method=contours", "split.folds=2"]
+    framed = np.stack(list(map(in_a_window, clean)))
+    for name, frames in (("clean", clean), ("framed", framed)):
+        table = write_data(tmp_path / name, list(frames), list("ab" * 3))
+        study = octdl.train(table, tmp_path / f"{name}_study", settings)
+        assert ("marks" in set(study.table("findings")["kind"])) == (frames is framed)
+        model = octdl.load_model(octdl.export(study, tmp_path / f"{name}_model"))
+        np.testing.assert_array_equal(model.embed(framed), model.embed(without_window(framed)))

@@ -104,6 +104,12 @@ def _unknown_sizes(metadata: pd.DataFrame, loaded: ScanSet) -> Iterator[dict]:
 
 
 def _marks(loaded: ScanSet) -> Iterator[dict]:
+    if loaded.marks and (count := len({x.stored for x in loaded.bscans if x.stored.has_window})):
+        message = (
+            f"Files that show a window's border: {count:,}. It is replaced by the nearest other "
+            "pixels. To keep it, set data.remove_marks=false."
+        )
+        yield {"kind": "marks", "message": message}
     for marks in chain(*loaded.marks.values()):
         message = (
             f"Nearly all frames of {marks.shape[0]}×{marks.shape[1]} share bright pixels, as from "

@@ -10,7 +10,7 @@ import pandas as pd
 from octdl.data.labels.row_checks import bounds_past
 from octdl.data.labels.source import COLUMNS, SIZES
 from octdl.data.scans.bscan import Bscan, LabelledScans
-from octdl.data.scans.consoles import MarksByScanner, find_marks, marks_on
+from octdl.data.scans.consoles import MarksByScanner, cleaning_of, find_marks
 from octdl.data.scans.geometry import Geometry, pixel_um_of
 from octdl.data.scans.profile import with_unusable_marked
 from octdl.data.scans.store import Store
@@ -111,7 +111,7 @@ class ScanLoader:
         if marks is None:
             marks = find_marks(rows) if self._settings.remove_marks else {}
         wanted = [
-            (x["entry"], y.shape, marks_on(x["entry"].shape[1:], x["scanner"], marks))
+            (x["entry"], y.shape, cleaning_of(x["entry"].shape[1:], x["scanner"], marks))
             for x, y in zip(records, geometries, strict=True)
         ]
         distinct = list(dict.fromkeys(wanted))

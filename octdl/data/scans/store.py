@@ -18,6 +18,7 @@ import numpy as np
 
 from octdl.checksums import is_whole_array, write_array
 from octdl.code_digests import digest_of_octdl
+from octdl.data.scans.consoles import Cleaning, Window
 from octdl.data.scans.surfaces import SurfaceSettings
 from octdl.errors import InputError
 from octdl.files import (
@@ -30,11 +31,11 @@ from octdl.files import (
     write_text,
 )
 from octdl.imaging.intensity import with_finite_values, without_hot_pixels
-from octdl.imaging.marks import Marks
 from octdl.imaging.polar import looks_circular
 from octdl.imaging.quality import QUALITY, looks_upside_down, quality
 from octdl.imaging.resampling import resample_frames
 from octdl.imaging.surface import shows_tissue, trace_surface
+from octdl.imaging.window import without_window
 from octdl.io.readers import Scan, check_before_hashing, files_of, read_scan
 from octdl.io.settings import ReaderSettings
 from octdl.io.users_readers import users_readers
@@ -47,7 +48,13 @@ CACHE_TAG = "CACHEDIR.TAG"
 
 _TAG_SIGNATURE = "Signature: 8a477f597d28d172789f06886806bc55\n"
 _Request = tuple[Scan, ReaderSettings]
-_CODE = ("io/*.py", "imaging/*.py", "data/scans/store.py", "data/scans/surfaces.py")
+_CODE = (
+    "io/*.py",
+    "imaging/*.py",
+    "imaging/*.onnx",
+    "data/scans/store.py",
+    "data/scans/surfaces.py",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +72,7 @@ class StoredVolume:
     has_ascans: bool
     has_burnt_in_text: bool
     had_hot_pixels: bool = False
+    has_window: bool = False
     revision: int = 0
     """As in `Volume`."""
 
@@ -174,7 +182,7 @@ class Store:
         return {k: entries[k] if k in entries else self._entries[k][0] for k in scans}
 
     def measured(
-        self, wanted: Sequence[tuple[StoredVolume, tuple[int, ...], Marks | None]]
+        self, wanted: Sequence[tuple[StoredVolume, tuple[int, ...], Cleaning | None]]
     ) -> list[StoredVolume]:
         """Remove each entry's marks, resample it to frames of that shape, and find its surfaces."""
 
@@ -238,13 +246,16 @@ def _decode(surfaces: Path, request: tuple[str, _Request]) -> StoredVolume | Inp
         "format": volume.format or "array",
         "has_ascans": volume.ascans is not None,
         "had_hot_pixels": pixels is not as_read,
+        "has_window": volume.ascans is None and without_window(pixels) is not pixels,
         "revision": volume.revision,
     }
     write_json(_about_file(folder, digest), about | {"code": digest_of_octdl(*_CODE)})
     return StoredVolume(surfaces=surfaces, digest=digest, **about)
 
 
-def _derived(volume: StoredVolume, shape: tuple[int, ...], marks: Marks | None) -> StoredVolume:
+def _derived(volume: StoredVolume, shape: tuple[int, ...], marks: Cleaning | None) -> StoredVolume:
+    if marks == Window() and not volume.has_window:
+        marks = None
     if shape == volume.shape[1:] and not marks:
         return volume
     check_size((volume.shape[0], *shape), np.dtype(volume.dtype).itemsize)
@@ -255,13 +266,13 @@ def _derived(volume: StoredVolume, shape: tuple[int, ...], marks: Marks | None) 
 
 
 def _measure_entry(
-    surface: SurfaceSettings, job: tuple[StoredVolume, StoredVolume, Marks | None]
+    surface: SurfaceSettings, job: tuple[StoredVolume, StoredVolume, Cleaning | None]
 ) -> None:
     """Measure the second entry, after making it from the first if it is missing."""
     source, volume, marks = job
     for kind, frames in (("ascans", source.ascans()), ("pixels", source.pixels())):
         if frames is not None and volume != source and not is_whole_array(volume.file(kind)):
-            frames = marks.removed_from(frames) if marks else frames
+            frames = marks.removed_from(frames) if marks and not source.has_ascans else frames
             if frames.shape != volume.shape:
                 frames = resample_frames(frames, volume.shape[1:])
             write_array(volume.file(kind), frames)

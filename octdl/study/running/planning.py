@@ -155,7 +155,7 @@ def _load_data(
             f"{study.path} has results with data.remove_marks=true. Use another --out."
         )
     loaded = loader.load(marks=marks)
-    if earlier and (loaded.is_resampled or loaded.marks):  # which have other names in the cache
+    if earlier and (loaded.is_resampled or loaded.marks):  # which may have other names in the cache
         inheritance.inherit_cache(study, earlier, {x.stored.digest for x in loaded.bscans})
     with study.lock():
         consistency.check_data(study, table, sources)  # another command may have begun
