@@ -39,7 +39,7 @@ data:
   workers: 0      # loader processes; results do not depend on them
   surface:
     rule: path          # or otsu, the papers' rule, to which the sizes below belong
-    dim_layers: true    # with path: a weakly scattering top layer, such as an epithelium, is tissue
+    refine: true        # with path: a small network corrects it, as under a dim epithelium
     smooth_px: 21       # columns averaged before thresholding; 1 is the paper's rule
     opening_px: 1       # lines thinner than this are removed
     min_object_px: 500  # smaller bright objects are speckle

@@ -65,7 +65,7 @@ def main(scans, catheter, skin):
         pixels = octdl.read(file.with_name(file.name.replace("_mask", ""))).pixels[0]
         sets["skin"].append((pixels, above(line.argmax(axis=0), len(line)) & line.any(axis=0)))
     sets |= {kind: [simulated(kind, seed) for seed in range(1000, 1100)] for kind in TOP_LAYERS}
-    for settings in ({}, {"dim_layers": False}, {"rule": "otsu"}):
+    for settings in ({}, {"refine": False}, {"rule": "otsu"}):
 
         def find(pixels, rule=SurfaceSettings(**settings)):  # noqa: B008
             return rule.find(pixels)[0]

@@ -10,7 +10,7 @@ from octdl.imaging.surface import Surface, trace_surface
 QUALITY = np.dtype(
     [
         ("support", "f4"),  # the share of columns with a clear surface
-        ("doubt", "f4"),  # the share under a layer that may be tissue or a cover
+        ("doubt", "f4"),  # the share in which another line may be the surface
         ("saturated", "f4"),  # the share of the tissue's top rows at the highest value
         ("white", "f4"),  # the share of the frame that is white padding
         ("black", "f4"),  # the share of the frame that is black padding
@@ -53,5 +53,5 @@ def quality(bscan: np.ndarray, surface: np.ndarray, traced: Surface) -> tuple:
 
 def looks_upside_down(bscan: np.ndarray, traced: Surface) -> bool:
     """Return whether the sharp edge, where light enters the tissue, faces the frame's bottom."""
-    flipped = trace_surface(bscan[::-1], dim_layers=False)
+    flipped = trace_surface(bscan[::-1], refine=False)
     return flipped.step > _MIN_STEP_RATIO * max(traced.step, _BLUNT_STEP)

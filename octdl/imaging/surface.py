@@ -2,20 +2,22 @@
 
 A row is a good surface if it has air above and tissue below, both for some depth. That is untrue of
 a coverslip or a sheath, which are thin, and of a bright band at the top, which has no air above it.
+A network then corrects the path where brightness misleads, as under a dim epithelium or a cyst.
 The work is done on `blocks[block, row]`, the means of a few columns, with NaN for no data.
 """
 
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 from scipy import ndimage
 
-from octdl.imaging.dim_layers import Levels, over_dim_layers
 from octdl.imaging.intensity import with_finite_values
 from octdl.imaging.padding import data_rows, white_level, white_padding
 from octdl.imaging.paths import best_path, fitness_of
+from octdl.imaging.surface_network import refined
 
 _MAX_BLOCKS, _MIN_BLOCK_PX = 100, 4
 _MEDIAN_PX = 45  # anything half this many columns wide is a speck or a shadow
@@ -41,10 +43,8 @@ class Surface(NamedTuple):
     """The share of columns with a clear surface, or NaN if there is no tissue."""
     step: float
     """The share of the tissue's brightness gained within a few rows, or 0 at the frame's top."""
-    bright_rows: np.ndarray
-    """The top of the bright tissue. `rows` lie above it where a dim layer covers it."""
     doubt: float = 0
-    """The share of columns under a layer that may be either tissue or a cover."""
+    """The share of columns in which another line may be the surface."""
 
 
 def find_surface(bscan: np.ndarray) -> np.ndarray:
@@ -70,7 +70,7 @@ def shows_tissue(bscan: np.ndarray, traced: Surface | None = None) -> bool:
     sample = np.asarray(bscan[:, :: max(bscan.shape[1] // 32, 1)], np.float32)
     rows = ndimage.grey_opening(sample.mean(axis=1), _SHEATH_PX + 1)
     is_obvious = rows.var() > sample.var() * (_OBVIOUS_SHARE + 1 / len(sample.T))
-    if is_obvious or (not traced and not np.isnan(trace_surface(bscan, dim_layers=False).support)):
+    if is_obvious or (not traced and not np.isnan(trace_surface(bscan, refine=False).support)):
         return True
     return _has_bright_patch(bscan)
 
@@ -85,34 +85,50 @@ def _has_bright_patch(bscan: np.ndarray) -> bool:
     return bool(np.ptp(np.percentile(patches, [10, 98])) > _MIN_RANK_GAP)
 
 
-def trace_surface(bscan: np.ndarray, *, dim_layers: bool = True) -> Surface:
+def averaged_blocks(bscan: np.ndarray, *, has_padding: bool = True) -> tuple[np.ndarray, int]:
+    """Return `blocks[block, row]`, and how many columns each is the mean of."""
     # The compiled functions get one type and allocate nothing, which keeps compiling short.
     pixels, width = with_finite_values(np.array(bscan, np.float32, order="C")), bscan.shape[1]
     black, highest = float(pixels.min()), float(pixels.max())
+    limits = (black, white_level(bscan.dtype, black, highest)) if has_padding else (np.nan, np.nan)
     block_px = max(-(-width // _MAX_BLOCKS), _MIN_BLOCK_PX)
     blocks = np.empty((-(-width // block_px), len(pixels)), np.float32)
+    _average_blocks(pixels, *data_rows(pixels, *limits), block_px, blocks)
+    return blocks, block_px
+
+
+def trace_surface(bscan: np.ndarray, *, refine: bool = True) -> Surface:
+    for blocks, block_px, taken in _candidates(bscan, refine):
+        if traced := _trace_blocks(blocks[taken]):
+            path, support, step = traced
+            path = ndimage.median_filter(path, _MEDIAN_PX // block_px | 1, mode="nearest")
+            path, doubt = refined(blocks[taken], path) if refine else (path, 0.0)
+            centres = np.arange(len(blocks))[taken] * block_px + (block_px - 1) / 2
+            rows = np.interp(np.arange(bscan.shape[1]), centres, path).round().astype(np.int32)
+            share = len(path) / len(blocks)
+            return Surface(rows, share * support, step, share * doubt)
+    return Surface(np.zeros(bscan.shape[1], np.int32), np.nan, 0.0)
+
+
+def _candidates(
+    bscan: np.ndarray, refine: bool
+) -> Iterator[tuple[np.ndarray, int, slice | np.ndarray]]:
+    """Yield blocks, their width and which of them to trace, until some show a surface."""
+    blocks, block_px = averaged_blocks(bscan)
+    yield blocks, block_px, slice(None)
     # If nothing is left without the padding, it was clipped air or saturated tissue.
-    for limits in ((black, white_level(bscan.dtype, black, highest)), (np.nan, np.nan)):
-        _average_blocks(pixels, *data_rows(pixels, *limits), block_px, blocks)
-        tops = np.where(pixels[0, ::block_px] == black, np.float32(black), np.nan)
-        if surface := _trace_blocks(blocks, tops, _MEDIAN_PX // block_px | 1, dim_layers):
-            centres = np.arange(len(blocks)) * block_px + (block_px - 1) / 2
-            rows, bright_rows = (
-                np.interp(np.arange(width), centres, path).round().astype(np.int32)
-                for path in (surface.rows, surface.bright_rows)
-            )
-            return surface._replace(rows=rows, bright_rows=bright_rows)
-    return Surface(rows := np.zeros(width, np.int32), np.nan, 0.0, rows)
+    yield *averaged_blocks(bscan, has_padding=False), slice(None)
+    if refine and _has_bright_patch(bscan):  # a specimen that fills under half of the width
+        opened = np.nan_to_num(_remove_thin_lines(blocks), nan=bscan.min())
+        brightness = opened[:, min(_TOP_BAND_PX, opened.shape[1] // 4) :].max(axis=1)
+        yield blocks, block_px, brightness >= (np.median(brightness) + brightness.max()) / 2
 
 
-def _trace_blocks(
-    with_lines: np.ndarray, tops: np.ndarray, median_blocks: int, dim_layers: bool
-) -> Surface | None:
+def _trace_blocks(blocks: np.ndarray) -> tuple[np.ndarray, float, float] | None:
     """Trace a path with rough air and tissue levels, then again with the levels around it.
 
-    `tops` is the value of the black above each block's data, or NaN if there is none.
+    Return it with the support and the step of `Surface`.
     """
-    blocks = with_lines
     sample = blocks[:: -(-len(blocks) // 32)]
     steps = np.abs(sample[:, 3:] - sample[:, :-3])
     if np.isnan(steps).all():
@@ -147,20 +163,16 @@ def _trace_blocks(
     above, below = edge[:_BLUR_PX], edge[_BLUR_PX:]
     step = (below.mean() - above.mean()) / (tissue - air) * (np.median(path) > _BLUR_PX)
     path = (path + np.argmax(below >= _EDGE_SHARE * below.max())).clip(max=blocks.shape[1] - 1)
-    path = ndimage.median_filter(path, median_blocks, mode="nearest")
-    if not dim_layers:
-        return Surface(path, float(support), float(step), path)
-    levels = Levels(tissue, dark, noise)
-    lifted, doubt = over_dim_layers(with_lines, blocks, tops, path, levels, median_blocks)
-    return Surface(lifted, float(support), float(step), path, doubt)
+    return path, float(support), float(step)
 
 
 def _remove_thin_lines(blocks: np.ndarray) -> np.ndarray:
     """Apply a grey opening along depth, skipping NaN."""
     depth = blocks.shape[1]
     reach, opened = min(_LINE_PX // 2, depth // 8), blocks
+    margin = np.full((len(blocks), reach), np.nan, np.float32)
     for extreme in (np.fmin, np.fmax):
-        opened, covered = np.pad(opened, ((0, 0), (reach, reach)), constant_values=np.nan), 1
+        opened, covered = np.hstack([margin, opened, margin]), 1
         while shift := min(covered, 2 * reach + 1 - covered):  # each step doubles the window
             opened, covered = extreme(opened[:, :-shift], opened[:, shift:]), covered + shift
     return np.minimum(blocks, opened)
@@ -183,7 +195,8 @@ def _average_blocks(
     for row in range(depth):
         for block in range(len(blocks)):
             total, count = 0.0, 0
-            for column in range(block * block_px, min((block + 1) * block_px, width)):
+            first = np.uintp(block * block_px)  # an unsigned index needs no check for wrapping
+            for column in range(first, np.uintp(min((block + 1) * block_px, width))):
                 if starts[column] <= row < stops[column]:
                     total += pixels[row, column]
                     count += 1

@@ -29,7 +29,7 @@ TITLES = {
     "saturated": "Saturated scans",
     "no_tissue": "Scans without tissue",
     "surface": "Doubtful surfaces",
-    "top_layer": "Faint top layers that may be tissue",
+    "top_layer": "Top layers that may be tissue or a cover",
     "marks": "Marks of a console",
     "pixel_size": "Unknown pixel sizes",
 }

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
+from surface_scenes import Scene
 
 import octdl
 from octdl.data.scans.surfaces import SurfaceSettings
@@ -144,7 +145,41 @@ def test_a_dim_pit_is_followed_and_the_earlier_rule_drops_through_it():
     image[:215, 200:300] = decibels(np.full(100, 999))[:215]
     image[:215, 200:300] += 5 * (np.arange(215)[:, None] >= truth[200:300])
     assert np.abs(octdl.find_surface(image) - truth).max() < 8
-    assert SurfaceSettings(dim_layers=False).find(image)[0][250] > 205
+    assert SurfaceSettings(refine=False).find(image)[0][250] > 205
+
+
+def test_the_roof_of_a_cyst_is_the_surface():
+    truth = (150 - 40 * np.exp(-(((np.arange(500) - 250) / 70) ** 2))).astype(int)
+    image, (rows, columns) = decibels(truth, contrast=40), np.ogrid[:400, :500]
+    image[225:245] += 25
+    is_fluid = ((rows - truth - 53) / 45) ** 2 + ((columns - 250) / 45) ** 2 < 1
+    image[is_fluid] = decibels(np.full(500, 999))[is_fluid]
+    assert np.abs(octdl.find_surface(image) - truth).max() < 8
+    assert SurfaceSettings(refine=False).find(image)[0][250] > 190
+
+
+@pytest.mark.parametrize("columns", [slice(0, 120), slice(200, 260), slice(180, 400)])
+def test_a_specimen_that_fills_under_half_of_the_width(columns):
+    truth = (215 + 30 * np.sin(np.arange(500) / 60)).astype(int)
+    image = decibels(np.full(500, 999))
+    image[:, columns] = decibels(truth)[:, columns]
+    coverslip(image)
+    assert np.abs(octdl.find_surface(image) - truth)[columns].mean() < 4
+
+
+def test_scenes_that_the_network_has_not_learnt_from():
+    passes = []
+    for scene in map(Scene, range(10**6, 10**6 + 60)):
+        errors = np.abs(octdl.find_surface(scene.bscan)[::2] - scene.surface)
+        passes.append(np.nanmean(errors) < 10 and np.nanpercentile(errors, 90) < 40)
+    assert np.mean(passes) > 0.85
+
+
+@pytest.mark.parametrize(("gain", "offset"), [(1e-9, 0), (257, 0), (1, -500), (1e9, 1e9)])
+def test_the_scale_of_the_values_does_not_move_the_surface(gain, offset):
+    image = simulated("epithelium", 0)[0].astype(np.float32)
+    moved = octdl.find_surface(image * gain + offset) - octdl.find_surface(image)
+    assert np.abs(moved).max() <= 1
 
 
 def test_a_sheath_that_touches_the_tissue_is_not_tissue():
@@ -155,10 +190,10 @@ def test_a_sheath_that_touches_the_tissue_is_not_tissue():
 
 
 def test_the_audit_names_a_layer_that_is_left_out_in_doubt(tmp_path):
-    """A layer that scatters like tissue, but holds a second bright line like a film."""
+    """A faint layer under a straight line may be a gel, or an epithelium pressed flat."""
     images = [decibels(np.full(300, 200), contrast=40, seed=seed) for seed in range(2)]
-    images[0][130:200] += 6
-    images[0][130:134] = images[0][170:174] = 120
+    images[0][130:200] += 10
+    images[0][130:134] = images[1][130:134] = 120
     table = write_data(tmp_path / "data", [x.astype(np.uint8) for x in images], ["a", "b"])
     findings = octdl.inspect(table, tmp_path / "out").findings
     assert findings.query("kind == 'top_layer'")["path"].tolist() == ["000.tif"]

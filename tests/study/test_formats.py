@@ -61,13 +61,13 @@ def test_a_released_study_takes_the_fold_that_it_lacks(released):
     np.testing.assert_array_equal(kept["p_tumour"], before["p_tumour"])
     added = json.loads(next(released.glob("study/fits/*/*/resnet/fold1/fit.json")).read_text())
     assert not any(added["fit"]["settings"][f"method.{x}"] for x in ("flip", "roi.mask_padding"))
-    assert added["fit"]["settings"]["data.surface.dim_layers"] is False
+    assert added["fit"]["settings"]["data.surface.refine"] is False
 
 
 def test_released_studies_and_models_keep_their_surface_rule(released):
     exported = octdl.export(released / "study", released / "again", method="auto")
     for folder in (exported, released / "models/auto"):
-        assert not octdl.load_model(folder).manifest.surface.dim_layers
+        assert not octdl.load_model(folder).manifest.surface.refine
 
 
 def test_a_corrected_method_keeps_its_released_fits_and_adds_none_to_them(released):

@@ -31,7 +31,7 @@ _MESSAGES = {
     "upside_down": "It looks upside down. If so, flip it with data.reader.upside_down=true.",
     "saturated": "Over a fifth of the tissue near the surface is at the highest value.",
     "surface": "The surface is unclear in over 30% of its columns.",
-    "top_layer": "A faint layer above the surface may be tissue, and is left out as a cover.",
+    "top_layer": "Another line may be the surface: its top layer could be tissue or a cover.",
 }
 
 

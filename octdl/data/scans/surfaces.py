@@ -9,13 +9,13 @@ from octdl.imaging.otsu import surface_of, tissue_mask
 from octdl.imaging.surface import Surface, trace_surface
 from octdl.settings import Settings
 
-FORMAT_2_SURFACE = {"dim_layers": False}
+FORMAT_2_SURFACE = {"refine": False}
 """What studies and models of format 2 did, which lack this setting."""
 
 
 class SurfaceSettings(Settings):
     rule: Literal["path", "otsu"] = "path"
-    dim_layers: bool = True
+    refine: bool = True
     smooth_px: PositiveInt = 21
     opening_px: PositiveInt = 1
     min_object_px: NonNegativeInt = 500
@@ -24,9 +24,8 @@ class SurfaceSettings(Settings):
     def find(self, bscan: np.ndarray, traced: Surface | None = None) -> tuple[np.ndarray, bool]:
         """Return the surface by this rule, and whether there is tissue. `traced` saves work."""
         if self.rule == "otsu":
-            mask = tissue_mask(
-                bscan, **self.model_dump(exclude={"rule", "dim_layers", "median_px"})
-            )
+            mask = tissue_mask(bscan, **self.model_dump(exclude={"rule", "refine", "median_px"}))
             return surface_of(mask, self.median_px), bool(mask.any())
-        traced = traced or trace_surface(bscan, dim_layers=self.dim_layers)
-        return traced.rows if self.dim_layers else traced.bright_rows, not np.isnan(traced.support)
+        if not (traced and self.refine):
+            traced = trace_surface(bscan, refine=self.refine)
+        return traced.rows, not np.isnan(traced.support)
