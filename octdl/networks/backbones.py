@@ -152,8 +152,12 @@ class Backbone:
         if not self.pretrained or self.is_plain:
             return create()
         try:
-            if repository := self.config.get("hf_hub_id"):
-                _check_hub(repository, _HUB_FILES)
+            repository = self.config.get("hf_hub_id")
+            cached = repository and _check_hub(repository, _HUB_FILES)
+            if cached and not self.config.get("hf_hub_filename"):
+                # Otherwise each fit would ask the hub, and could get other weights than the last.
+                source = {"file": cached, "custom_load": False}
+                return create(pretrained=True, pretrained_cfg_overlay=source)
             return create(pretrained=True)
         except Exception as error:  # each hub and HTTP client has its own types
             raise InputError(
@@ -247,10 +251,11 @@ class BackboneClassifier(Normalised):
         return self.head(found)
 
 
-def _check_hub(repository: str, files: tuple[str, ...]) -> None:
-    """Fail at once without a network. A download would first retry for a minute."""
+def _check_hub(repository: str, files: tuple[str, ...]) -> str | None:
+    """Return a cached file, or else fail at once without a network, as a download would retry."""
     repository, _, revision = repository.partition("@")
-    cached = (try_to_load_from_cache(repository, x, revision=revision or None) for x in files)
-    if not any(isinstance(path, str) for path in cached):
+    paths = (try_to_load_from_cache(repository, x, revision=revision or None) for x in files)
+    if not (cached := next((path for path in paths if isinstance(path, str)), None)):
         with suppress(EntryNotFoundError):
             get_hf_file_metadata(hf_hub_url(repository, files[0]), timeout=_HUB_TIMEOUT_S)
+    return cached

@@ -17,6 +17,7 @@ from octdl.data.datamodule import FoldDataModule
 from octdl.errors import InputError
 from octdl.methods.base import FitContext
 from octdl.methods.neural import class_weights, weight_size
+from octdl.networks.backbones import Backbone
 from octdl.study.config.job import make_job
 from octdl.training import hardware
 from octdl.training.classifier import OCTClassifier
@@ -228,6 +229,19 @@ def test_an_unreachable_hub_is_asked_once_and_nothing_is_downloaded(monkeypatch)
     monkeypatch.setattr("octdl.networks.backbones.get_hf_file_metadata", unreachable)
     with pytest.raises(InputError, match=r"no network.*method\.weights"):
         make_job(["method=xception", "method.backbone=resnet18.a1_in1k"]).method.prepare()
+
+
+def test_cached_weights_need_no_hub(monkeypatch, tmp_path):
+    source = timm.create_model("test_resnet")
+    save_file(source.state_dict(), file := str(tmp_path / "model.safetensors"))
+    monkeypatch.setattr("octdl.networks.backbones.try_to_load_from_cache", lambda *_, **__: file)
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
+    assert (
+        Backbone("test_resnet")
+        .create_pretrained(None)
+        .conv1[0]
+        .weight.equal(source.conv1[0].weight)
+    )
 
 
 @pytest.mark.parametrize("precision", ["bf16-true", "64"])
