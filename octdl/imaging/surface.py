@@ -8,14 +8,14 @@ The work is done on `blocks[block, row]`, the means of a few columns, with NaN f
 
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numba import njit
 from scipy import ndimage
 
 from octdl.imaging.intensity import with_finite_values
-from octdl.imaging.padding import data_rows, white_level, white_padding
+from octdl.imaging.padding import black_level, data_rows, white_level, white_padding
 from octdl.imaging.paths import best_path, fitness_of
 from octdl.imaging.surface_network import refined
 
@@ -52,8 +52,10 @@ def find_surface(bscan: np.ndarray) -> np.ndarray:
 
     A scan without tissue gives row 0 and a `NoTissueWarning`.
     """
-    if bscan.ndim != 2:
+    if (bscan := np.asarray(bscan)).ndim != 2 or not bscan.size:
         raise ValueError(f"Expected one B-scan [depth, width], not an array of shape {bscan.shape}")
+    if bscan.dtype.kind not in "buif":
+        raise ValueError(f"Expected intensities, such as decibels, not values of {bscan.dtype}")
     surface = trace_surface(bscan)
     if np.isnan(surface.support):
         warnings.warn("No tissue found: the surface is row 0", NoTissueWarning, stacklevel=2)
@@ -85,15 +87,21 @@ def _has_bright_patch(bscan: np.ndarray) -> bool:
     return bool(np.ptp(np.percentile(patches, [10, 98])) > _MIN_RANK_GAP)
 
 
-def averaged_blocks(bscan: np.ndarray, *, has_padding: bool = True) -> tuple[np.ndarray, int]:
-    """Return `blocks[block, row]`, and how many columns each is the mean of."""
+def averaged_blocks(
+    bscan: np.ndarray, padding: Literal["sharp", "blurred", "none"] = "sharp"
+) -> tuple[np.ndarray, int]:
+    """Return `blocks[block, row]` without the padding, and how many columns each is the mean of."""
     # The compiled functions get one type and allocate nothing, which keeps compiling short.
     pixels, width = with_finite_values(np.array(bscan, np.float32, order="C")), bscan.shape[1]
-    black, highest = float(pixels.min()), float(pixels.max())
-    limits = (black, white_level(bscan.dtype, black, highest)) if has_padding else (np.nan, np.nan)
+    lowest, highest = float(pixels.min()), float(pixels.max())
+    black = black_level(pixels, lowest) if padding == "blurred" else lowest
+    limits = black, white_level(bscan.dtype, lowest, highest)
+    limits = (np.nan, np.nan) if padding == "none" else limits
     block_px = max(-(-width // _MAX_BLOCKS), _MIN_BLOCK_PX)
     blocks = np.empty((-(-width // block_px), len(pixels)), np.float32)
-    _average_blocks(pixels, *data_rows(pixels, *limits), block_px, blocks)
+    starts, stops = data_rows(pixels, *limits)
+    starts[starts > 0] += black > lowest  # the next row may still hold some of the black
+    _average_blocks(pixels, starts, stops, block_px, blocks)
     return blocks, block_px
 
 
@@ -114,10 +122,10 @@ def _candidates(
     bscan: np.ndarray, refine: bool
 ) -> Iterator[tuple[np.ndarray, int, slice | np.ndarray]]:
     """Yield blocks, their width and which of them to trace, until some show a surface."""
-    blocks, block_px = averaged_blocks(bscan)
+    blocks, block_px = averaged_blocks(bscan, "blurred" if refine else "sharp")
     yield blocks, block_px, slice(None)
     # If nothing is left without the padding, it was clipped air or saturated tissue.
-    yield *averaged_blocks(bscan, has_padding=False), slice(None)
+    yield *averaged_blocks(bscan, "none"), slice(None)
     if refine and _has_bright_patch(bscan):  # a specimen that fills under half of the width
         opened = np.nan_to_num(_remove_thin_lines(blocks), nan=bscan.min())
         brightness = opened[:, min(_TOP_BAND_PX, opened.shape[1] // 4) :].max(axis=1)

@@ -167,6 +167,21 @@ def test_a_specimen_that_fills_under_half_of_the_width(columns):
     assert np.abs(octdl.find_surface(image) - truth)[columns].mean() < 4
 
 
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+def test_the_blurred_edge_of_black_padding_is_no_surface(format):
+    truth = (315 + 30 * np.sin(np.arange(500) / 60)).astype(int)
+    image = (decibels(truth, depth=500) * 2.2).astype(np.uint8)
+    image[:121] = 0
+    Image.fromarray(image).resize((500, 375)).save(saved := io.BytesIO(), format)
+    assert np.abs(octdl.find_surface(np.array(Image.open(saved))) - 0.75 * truth).mean() < 4
+
+
+@pytest.mark.parametrize("bscan", [[1, 2], np.empty((0, 5)), np.ones((9, 9), complex), [["a"]]])
+def test_what_is_no_bscan_is_refused(bscan):
+    with pytest.raises(ValueError, match="Expected"):
+        octdl.find_surface(bscan)
+
+
 def test_scenes_that_the_network_has_not_learnt_from():
     passes = []
     for scene in map(Scene, range(10**6, 10**6 + 60)):
