@@ -66,17 +66,20 @@ class Marks:
         return (switches.cumsum() % 2 == 1).reshape(self.shape)
 
     def removed_from(self, frames: np.ndarray) -> np.ndarray:
-        """Give each drawn pixel the value of the nearest other one, which leaves no new edge."""
-        cleaned, (rows, columns) = np.array(frames), self._nearest
+        """Mirror the scan into the drawn pixels, which leaves no new edge and keeps its speckle."""
+        cleaned, (rows, columns) = np.array(frames), self._sources
         cleaned[:, self.mask] = frames[:, rows, columns]
         return cleaned
 
     @cached_property
-    def _nearest(self) -> tuple[np.ndarray, ...]:
-        indices = ndimage.distance_transform_edt(
+    def _sources(self) -> np.ndarray:
+        nearest = ndimage.distance_transform_edt(
             self.mask, return_distances=False, return_indices=True
-        )
-        return tuple(indices[:, self.mask])
+        )[:, self.mask]
+        offsets = nearest - np.nonzero(self.mask)
+        offsets[0] = offsets[0].clip(max=0)  # what lies below may be tissue, and the mark in air
+        sources = (nearest + offsets).clip(0, np.array(self.shape)[:, None] - 1)
+        return np.where(self.mask[*sources], nearest, sources)
 
 
 def _inside_the_border(usual: np.ndarray, spread: np.ndarray) -> tuple[slice, slice]:

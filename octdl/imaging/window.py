@@ -14,14 +14,15 @@ _SAMPLES = 48
 
 
 def without_window(frames: np.ndarray) -> np.ndarray:
-    """Give a border the values of the nearest other pixels. Return `frames` if none has one."""
+    """Mirror each scan into its border, if it has one. Return `frames` if none has."""
     cleaned = frames
     for number, frame in enumerate(frames):
         if widths_px := _border_px(frame):
-            (top, bottom), (left, right) = widths_px
             cleaned = np.array(frames) if cleaned is frames else cleaned
+            (top, bottom), (left, right) = widths_px
             inside = frame[top : len(frame) - bottom, left : frame.shape[1] - right]
-            cleaned[number] = np.pad(inside, widths_px, "edge")
+            cleaned[number, top:] = np.pad(inside, ((0, bottom), (left, right)), "reflect")
+            cleaned[number, :top] = cleaned[number, top]  # a mirror would put tissue in the air
     return cleaned
 
 
@@ -41,14 +42,15 @@ def _border_px(frame: np.ndarray) -> list[list[int]] | None:
 
 def _drawn_lines(lines: np.ndarray, dark: float, span: float) -> int:
     """Count the first lines that have one value each, up to their last step. Tissue has speckle."""
-    count, before = 0, dark
+    count, before, ripple = 0, dark, np.inf
     for number, line in enumerate(lines[: int(_MAX_BORDER * len(lines)) - _FRINGE_PX]):
         low, level, high = np.sort(line)[[len(line) * x // 4 for x in (1, 2, 3)]].astype(float)
         is_step = number > 0 and abs(level - before) > _STEP_SHARE * span
         is_drawn = high - low <= (_FLAT_SHARE if is_step else _RIPPLE_SHARE) * span
-        if (is_step or not is_drawn) and before - dark > _STEP_SHARE * span:
+        is_rougher = not is_drawn and high - low > 2 * ripple
+        if (is_step or is_rougher) and before - dark > _STEP_SHARE * span:
             count = number + _FRINGE_PX
         if not is_drawn or (is_step and level - dark <= _STEP_SHARE * span):
             break
-        before = level
+        before, ripple = level, high - low
     return count

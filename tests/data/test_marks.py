@@ -116,6 +116,15 @@ def test_a_window_is_removed_from_a_single_frame(export, grey, width_px):
     np.testing.assert_array_equal(cleaned[25:-20, 20:-20], frames[1, 25:-20, 20:-20])
 
 
+def test_what_replaces_a_border_has_speckle_and_no_tissue_in_the_air():
+    frames = np.stack([np.pad(scan(seed), 40, constant_values=200) for seed in range(0, 24, 2)])
+    frames = frames[:, 10:-30, 10:-10]
+    for cleaned in (without_window(frames), Marks.find(frames).removed_from(frames)):
+        steps = abs(np.diff(cleaned[:, 80:100].astype(float)))
+        assert steps[..., :30].mean() == pytest.approx(steps[..., 40:-40].mean(), rel=0.15)
+        assert cleaned[:, :50].max() < 40
+
+
 def test_padding_smooth_air_and_a_narrow_specimen_are_no_window():
     narrow = np.full((96, 160), 20, np.uint8)
     narrow[20:, 25:-25] = scan(0)[20:, 25:-25]

@@ -104,16 +104,17 @@ def _unknown_sizes(metadata: pd.DataFrame, loaded: ScanSet) -> Iterator[dict]:
 
 
 def _marks(loaded: ScanSet) -> Iterator[dict]:
-    if loaded.marks and (count := len({x.stored for x in loaded.bscans if x.stored.has_window})):
+    has_window = np.array([scan.stored.has_window for scan in loaded.bscans]) & bool(loaded.marks)
+    if len(paths := loaded.scans["path"][has_window].unique()):
         message = (
-            f"Files that show a window's border: {count:,}. It is replaced by the nearest other "
-            "pixels. To keep it, set data.remove_marks=false."
+            f"A window's border is removed from this file and {len(paths) - 1:,} others. To keep "
+            "it, set data.remove_marks=false."
         )
-        yield {"kind": "marks", "message": message}
+        yield {"kind": "marks", "path": paths[0], "message": message}
     for marks in chain(*loaded.marks.values()):
         message = (
             f"Nearly all frames of {marks.shape[0]}×{marks.shape[1]} share bright pixels, as from "
-            f"a console. {marks.mask.mean():.1%} of each is replaced by the nearest other pixels. "
+            f"a console. {marks.mask.mean():.1%} of each is filled from the pixels beside them. "
             "If that is tissue, set data.remove_marks=false."
         )
         yield {"kind": "marks", "message": message}
