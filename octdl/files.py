@@ -20,7 +20,7 @@ from octdl.errors import DamagedFileError, first_line
 
 # A spreadsheet would run such a cell as a formula. Leading apostrophes are part of the match, so
 # that adding one can be undone.
-_FORMULA = re.compile(r"'*(?![+-]\d*$)[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*(?![+-]\d*\Z)[=+\-@\t\r]")
 _CELLS_AT_ONCE = 1 << 20
 _WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 

@@ -2,7 +2,7 @@ import csv
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from octdl.files import read_csv, replacing, write_csv
@@ -10,7 +10,8 @@ from octdl.files import read_csv, replacing, write_csv
 WORDS = st.text("=+-@' ,\"\n1aNAé", max_size=5) | st.sampled_from(["NA", "007", "nan", "-1"])
 
 
-@given(st.lists(WORDS, min_size=1, max_size=6))
+@given(words=st.lists(WORDS, min_size=1, max_size=6))
+@example(words=["-\n", "+1\n"])
 def test_text_reads_back_unchanged_and_is_no_formula(tmp_path_factory, words):
     file = tmp_path_factory.getbasetemp() / "words.csv"
     write_csv(file, pd.DataFrame({"label": words, "value": -0.1}))
